@@ -1,0 +1,155 @@
+version: "2"
+
+run:
+  timeout: 15m
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable: [gofmt]
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - forbidigo
+    - gochecknoinits
+    - godox
+    - misspell
+    - nilnesserr
+    - nolintlint
+    - revive
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+
+  exclusions:
+    generated: strict
+    presets: [std-error-handling]
+
+  settings:
+    forbidigo:
+      forbid:
+        - pattern: ^context\.TODO$
+          msg: take a context from the caller, so that the work can be cancelled
+
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+
+    revive:
+      rules:
+        - name: blank-imports
+        - name: context-as-argument
+          arguments: [{allowTypesBefore: "*testing.T,*testing.B,testing.TB"}]
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-naming
+        - name: error-return
+        - name: errorf
+        - name: exported
+          arguments: [disableChecksOnMethods]
+        - name: increment-decrement
+        - name: indent-error-flow
+        - name: package-comments
+        - name: range
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: time-naming
+        - name: unreachable-code
+        - name: var-declaration
+
+    # Imports point one way, toward engine. In lax mode the longest matching
+    # prefix decides, so each rule denies the module and allows parts of it.
+    depguard:
+      rules:
+        small-binary:
+          list-mode: lax
+          files: [$all]
+          deny:
+            - {pkg: k8s.io/client-go/kubernetes, desc: it links every API group; use internal/kube}
+            - {pkg: k8s.io/client-go/informers, desc: it links every API group; use internal/kube}
+            - {pkg: k8s.io/client-go/discovery, desc: it links every API group; use internal/kube}
+            - {pkg: k8s.io/client-go/dynamic, desc: it is large; use internal/kube}
+            - {pkg: k8s.io/client-go/tools/leaderelection, desc: it links the clientset}
+            - {pkg: k8s.io/client-go/tools/record, desc: it is large; use internal/kube}
+            - {pkg: github.com/aws/aws-sdk-go-v2/service/ec2, desc: it adds 30 MB to the binary}
+        engine:
+          list-mode: lax
+          files: ["${base-path}/engine/**", "!$test"]
+          allow: [github.com/lastcall-dev/lastcall/engine]
+          deny:
+            - {pkg: github.com/lastcall-dev/lastcall, desc: engine imports nothing of ours}
+            - {pkg: k8s.io, desc: engine knows no Kubernetes}
+            - {pkg: github.com/aws, desc: engine knows no cloud}
+            - {pkg: cloud.google.com, desc: engine knows no cloud}
+            - {pkg: go.yaml.in, desc: engine knows no YAML}
+            - {pkg: cel.dev, desc: expressions reach engine compiled}
+            - {pkg: github.com/Masterminds/sprig, desc: templates reach engine compiled}
+        proto:
+          list-mode: lax
+          files: ["${base-path}/proto/**", "!$test"]
+          deny:
+            - {pkg: github.com/lastcall-dev/lastcall, desc: proto imports nothing of ours}
+        pipelines:
+          list-mode: lax
+          files: ["${base-path}/pipelines/**", "!$test"]
+          allow:
+            - github.com/lastcall-dev/lastcall/engine
+            - github.com/lastcall-dev/lastcall/internal
+            - github.com/lastcall-dev/lastcall/pipelines
+          deny:
+            - {pkg: github.com/lastcall-dev/lastcall, desc: pipelines may import only engine and internal}
+        sources-and-actions:
+          list-mode: lax
+          files: ["${base-path}/sources/**", "${base-path}/actions/**", "!$test"]
+          allow:
+            - github.com/lastcall-dev/lastcall/engine
+            - github.com/lastcall-dev/lastcall/internal
+          deny:
+            - {pkg: github.com/lastcall-dev/lastcall, desc: a source or action may import only engine and internal}
+        plugins:
+          list-mode: lax
+          files: ["${base-path}/plugins/**", "!${base-path}/plugins/host/**", "!$test"]
+          allow:
+            - github.com/lastcall-dev/lastcall/engine
+            - github.com/lastcall-dev/lastcall/proto
+            - github.com/lastcall-dev/lastcall/plugins/sdk
+            - github.com/lastcall-dev/lastcall/plugins/internal
+          deny:
+            - {pkg: github.com/lastcall-dev/lastcall, desc: "a plugin may import only engine, proto and the SDK"}
+        plugin-host:
+          list-mode: lax
+          files: ["${base-path}/plugins/host/**", "!$test"]
+          allow:
+            - github.com/lastcall-dev/lastcall/engine
+            - github.com/lastcall-dev/lastcall/internal
+            - github.com/lastcall-dev/lastcall/proto
+            - github.com/lastcall-dev/lastcall/plugins
+          deny:
+            - {pkg: github.com/lastcall-dev/lastcall, desc: "the host may import only engine, proto and internal"}
+        internal:
+          list-mode: lax
+          files: ["${base-path}/internal/**", "!${base-path}/internal/daemon/**", "!${base-path}/internal/cli/**", "!$test"]
+          allow:
+            - github.com/lastcall-dev/lastcall/engine
+            - github.com/lastcall-dev/lastcall/internal
+          deny:
+            - {pkg: github.com/lastcall-dev/lastcall, desc: internal may import only engine}
+        commands:
+          list-mode: lax
+          files: ["${base-path}/internal/daemon/**", "${base-path}/internal/cli/**", "!$test"]
+          allow:
+            - github.com/lastcall-dev/lastcall/engine
+            - github.com/lastcall-dev/lastcall/internal
+            - github.com/lastcall-dev/lastcall/pipelines
+            - github.com/lastcall-dev/lastcall/plugins/host
+          deny:
+            - {pkg: github.com/lastcall-dev/lastcall, desc: the commands' logic may add only pipelines and the plugin host; cmd/lastcall wires in the rest}
