@@ -1,0 +1,57 @@
+package kube
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Instance is the machine behind a Node, as its provider ID tells.
+type Instance struct {
+	// Provider is aws, gce or azure, or empty for any other.
+	Provider string
+	// ID is what that provider's events call the machine: an EC2 instance id,
+	// a GCE instance's name, or an Azure VM's name (SET_NUMBER in a scale set).
+	// Elsewhere it is the provider ID, or node/NAME for a Node without one.
+	ID           string
+	Region, Zone string
+	// Project is set on GCE, and Group for an Azure scale set.
+	Project, Group string
+}
+
+// InstanceOf reads a Node's provider ID. Host names play no part.
+func InstanceOf(node *corev1.Node) Instance {
+	in := Instance{
+		ID:     node.Spec.ProviderID,
+		Region: node.Labels[corev1.LabelTopologyRegion],
+		Zone:   node.Labels[corev1.LabelTopologyZone],
+	}
+	scheme, path, _ := strings.Cut(node.Spec.ProviderID, "://")
+	parts := strings.FieldsFunc(path, func(r rune) bool { return r == '/' })
+	switch n := len(parts); {
+	case in.ID == "":
+		in.ID = "node/" + node.Name
+	case scheme == "aws" && n > 0 && strings.HasPrefix(parts[n-1], "i-"):
+		in.Provider, in.ID = scheme, parts[n-1]
+		if n > 1 {
+			in.Zone = parts[n-2]
+		}
+	case scheme == "gce" && n == 3:
+		in.Provider, in.Project, in.Zone, in.ID = scheme, parts[0], parts[1], parts[2]
+	case scheme == "azure" && n > 3 && strings.EqualFold(parts[n-4], "virtualMachineScaleSets"):
+		in.Provider, in.Group, in.ID = scheme, parts[n-3], parts[n-3]+"_"+parts[n-1]
+	case scheme == "azure" && n > 0:
+		in.Provider, in.ID = scheme, parts[n-1]
+	}
+	return in
+}
+
+// Ready reports whether the Node's kubelet says that it is ready.
+func Ready(node *corev1.Node) bool {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}

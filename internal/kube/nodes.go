@@ -1,0 +1,222 @@
+package kube
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+)
+
+// NodeCache keeps the cluster's Nodes, or one of them, in memory: for each, the
+// newest of what the watch and our own calls have shown. The Nodes that it
+// returns are shared and must not be written to; see [stripNode] for what they lack.
+type NodeCache struct {
+	client *Client
+	only   string
+	synced chan struct{}
+
+	mu          sync.RWMutex
+	byName      map[string]*corev1.Node
+	byInstance  map[string]*corev1.Node
+	subscribers map[*NodeSubscriber]struct{}
+
+	// telling keeps subscribers' calls in the order of the changes.
+	telling sync.Mutex
+	census  census
+}
+
+// NodeSubscriber is told of a change. Old is nil for a new Node, and current
+// for a deleted one. It must be quick, and may read the cache but not change it.
+type NodeSubscriber func(old, current *corev1.Node)
+
+// NewNodeCache makes a cache of the named Node, or of all if the name is empty.
+func NewNodeCache(client *Client, only string) *NodeCache {
+	return &NodeCache{
+		client: client, only: only, synced: make(chan struct{}),
+		byName: map[string]*corev1.Node{}, byInstance: map[string]*corev1.Node{},
+		subscribers: map[*NodeSubscriber]struct{}{},
+	}
+}
+
+// Run fills the cache until ctx ends. Health, which may be nil, is that of [Follower].
+func (c *NodeCache) Run(ctx context.Context, health func(error)) {
+	var listed string
+	Follow(ctx, c.client.Nodes(), c.selection(), Follower[corev1.Node]{
+		Strip:   stripNode,
+		listed:  func(version string) { listed = version },
+		Replace: func(nodes []*corev1.Node) { c.replace(nodes, listed) },
+		Update:  c.put,
+		Delete:  c.remove,
+		Health:  health,
+	})
+}
+
+func (c *NodeCache) selection() metav1.ListOptions {
+	if c.only == "" {
+		return metav1.ListOptions{}
+	}
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", c.only).String()}
+}
+
+// Synced is closed once the first list is in the cache.
+func (c *NodeCache) Synced() <-chan struct{} { return c.synced }
+
+// Get returns the Node of this name, or nil.
+func (c *NodeCache) Get(name string) *corev1.Node {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.byName[name]
+}
+
+// Find returns the Node of this [Instance] ID, or nil. A cache of one Node
+// returns that one, since every event that an agent sees is about its own machine.
+// Nil does not prove absence: [NodeCache.Confirm] does.
+func (c *NodeCache) Find(instance string) *corev1.Node {
+	if c.only != "" {
+		return c.Get(c.only)
+	}
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.byInstance[instance]
+}
+
+// All returns every Node, in no order.
+func (c *NodeCache) All() []*corev1.Node {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Collect(maps.Values(c.byName))
+}
+
+// Subscribe calls the subscriber on each later change, until stop is called.
+func (c *NodeCache) Subscribe(subscriber NodeSubscriber) (stop func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.subscribers[&subscriber] = struct{}{}
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.subscribers, &subscriber)
+	}
+}
+
+// Reread reads a Node from the server into the cache. It returns nil if there is none.
+func (c *NodeCache) Reread(ctx context.Context, name string) (*corev1.Node, error) {
+	known := c.Get(name)
+	node, err := c.client.Nodes().Get(ctx, name)
+	if apierrors.IsNotFound(err) {
+		if known != nil {
+			c.remove(known)
+		}
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.Observe(node)
+	return node, nil
+}
+
+// Observe adds a Node that a call returned, so that we read our own writes. The cache owns it afterwards.
+func (c *NodeCache) Observe(node *corev1.Node) {
+	stripNode(node)
+	c.put(node)
+}
+
+func (c *NodeCache) replace(nodes []*corev1.Node, version string) {
+	listed := make(map[string]bool, len(nodes))
+	for _, node := range nodes {
+		listed[node.Name] = true
+		c.put(node)
+	}
+	for _, node := range c.All() {
+		// A call may have shown us a Node that is younger than the list.
+		if !listed[node.Name] && !newer(node.ResourceVersion, version) {
+			c.remove(node)
+		}
+	}
+	select {
+	case <-c.synced:
+	default:
+		close(c.synced)
+	}
+}
+
+func (c *NodeCache) put(node *corev1.Node) {
+	c.change(node.Name, func(old *corev1.Node) *corev1.Node {
+		if old != nil && !newer(node.ResourceVersion, old.ResourceVersion) || old == nil && c.census.buried(node.UID) {
+			return old
+		}
+		return node
+	})
+}
+
+func (c *NodeCache) remove(node *corev1.Node) {
+	c.change(node.Name, func(old *corev1.Node) *corev1.Node {
+		c.census.bury(node.UID)
+		if old != nil && old.UID != node.UID {
+			return old
+		}
+		return nil
+	})
+}
+
+func (c *NodeCache) change(name string, decide func(old *corev1.Node) *corev1.Node) {
+	c.telling.Lock()
+	defer c.telling.Unlock()
+	c.mu.Lock()
+	old := c.byName[name]
+	current := decide(old)
+	if current == old {
+		c.mu.Unlock()
+		return
+	}
+	if old != nil {
+		delete(c.byName, name)
+		if id := InstanceOf(old).ID; c.byInstance[id] == old {
+			delete(c.byInstance, id)
+			if current == nil {
+				c.indexTwins(old)
+			}
+		}
+	}
+	if current != nil {
+		c.byName[name] = current
+		c.index(current)
+	}
+	subscribers := slices.Collect(maps.Keys(c.subscribers))
+	c.mu.Unlock()
+	for _, subscriber := range subscribers {
+		(*subscriber)(old, current)
+	}
+}
+
+// index prefers an instance's newest Node: a machine that registers under a new
+// name leaves its old Node behind for a while.
+func (c *NodeCache) index(node *corev1.Node) {
+	id := InstanceOf(node).ID
+	if rival := c.byInstance[id]; rival == nil || !node.CreationTimestamp.Before(&rival.CreationTimestamp) {
+		c.byInstance[id] = node
+	}
+}
+
+// indexTwins lets another Node of the same machine take a deleted one's place.
+func (c *NodeCache) indexTwins(deleted *corev1.Node) {
+	for _, node := range c.byName {
+		if node.Spec.ProviderID == deleted.Spec.ProviderID {
+			c.index(node)
+		}
+	}
+}
+
+// newer compares resource versions, which are ordered within one resource.
+func newer(a, b string) bool {
+	x, errX := strconv.ParseUint(a, 10, 64)
+	y, errY := strconv.ParseUint(b, 10, 64)
+	return errX != nil || errY != nil || x > y
+}

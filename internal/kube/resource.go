@@ -1,0 +1,165 @@
+package kube
+
+import (
+	"context"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+)
+
+// No call may hang for ever on a server that has stopped answering.
+const (
+	callTimeout = 10 * time.Second
+	listTimeout = time.Minute
+	// evictTimeout is longer, since the server charges the budget first and does not refund a cancelled eviction.
+	evictTimeout = 30 * time.Second
+)
+
+// Resource reaches objects of one type. Its errors are the API machinery's
+// own, for apierrors.IsNotFound and the like. A call is a span if its context has one.
+type Resource[T any] struct {
+	client          *rest.RESTClient
+	name, namespace string
+	newList         func() runtime.Object
+}
+
+func resource[T, List any](c *Client, version schema.GroupVersion, name, namespace string) Resource[T] {
+	return Resource[T]{c.groups[version], name, namespace, func() runtime.Object { return object(new(List)) }}
+}
+
+// object and typed convert between the two views of an API type. A type
+// parameter that said so would have to be spelled out by every caller.
+func object[T any](v *T) runtime.Object { return any(v).(runtime.Object) }
+func typed[T any](o any) *T             { return o.(*T) }
+
+// Get reads one object.
+func (r Resource[T]) Get(ctx context.Context, name string) (*T, error) {
+	return r.one(ctx, "get", name, r.request("GET").Name(name))
+}
+
+// List reads the objects that the options select.
+func (r Resource[T]) List(ctx context.Context, options metav1.ListOptions) ([]*T, error) {
+	var items []*T
+	_, err := r.Each(ctx, options, func(item *T) { items = append(items, item) })
+	return items, err
+}
+
+// Each is List for many objects: it reads a page at a time, so that they are
+// never all in memory. It returns the resource version to watch from.
+func (r Resource[T]) Each(ctx context.Context, options metav1.ListOptions, visit func(*T)) (string, error) {
+	if options.Limit == 0 {
+		options.Limit = 250
+	}
+	for {
+		page := r.newList()
+		if err := r.do(ctx, "list", "", r.query(options), listTimeout, page); err != nil {
+			return "", err
+		}
+		// Copies, so that keeping one item does not keep its whole page.
+		err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
+			visit(typed[T](item))
+			return nil
+		})
+		if err != nil {
+			return "", err
+		}
+		position, err := meta.ListAccessor(page)
+		if err != nil {
+			return "", err
+		}
+		if position.GetContinue() == "" {
+			return position.GetResourceVersion(), nil
+		}
+		options.Continue, options.ResourceVersion = position.GetContinue(), ""
+	}
+}
+
+// Watch opens one watch. [Follow] keeps one open.
+func (r Resource[T]) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	options.Watch = true
+	return r.query(options).Watch(ctx)
+}
+
+// Create makes an object.
+func (r Resource[T]) Create(ctx context.Context, item *T) (*T, error) {
+	return r.one(ctx, "create", "", r.write("POST").Body(item))
+}
+
+// Update replaces an object, or a subresource of it such as "status".
+func (r Resource[T]) Update(ctx context.Context, item *T, subresource ...string) (*T, error) {
+	name := any(item).(metav1.Object).GetName()
+	return r.one(ctx, "update", name, r.write("PUT").Name(name).SubResource(subresource...).Body(item))
+}
+
+// Patch changes an object, or a subresource of it.
+func (r Resource[T]) Patch(ctx context.Context, name string, kind types.PatchType, patch []byte, subresource ...string) (*T, error) {
+	request := r.write("PATCH").SetHeader("Content-Type", string(kind)).Name(name).SubResource(subresource...)
+	return r.one(ctx, "patch", name, request.Body(patch))
+}
+
+// Delete removes an object.
+func (r Resource[T]) Delete(ctx context.Context, name string, options metav1.DeleteOptions) error {
+	return r.do(ctx, "delete", name, r.request("DELETE").Name(name).Body(&options), callTimeout, nil)
+}
+
+// Evict asks once for a pod's eviction.
+func (c *Client) Evict(ctx context.Context, namespace, name string, options metav1.DeleteOptions) error {
+	pods := c.Pods(namespace)
+	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, DeleteOptions: &options}
+	// The path is in the core group, but the body is of the policy group.
+	request := c.groups[policyv1.SchemeGroupVersion].Post().MaxRetries(0).AbsPath("/api/v1").
+		Namespace(namespace).Resource("pods").Name(name).SubResource("eviction").Body(eviction)
+	return pods.do(ctx, "evict", name, request, evictTimeout, nil)
+}
+
+func (r Resource[T]) request(verb string) *rest.Request {
+	return r.client.Verb(verb).MaxRetries(0).NamespaceIfScoped(r.namespace, r.namespace != "").Resource(r.name)
+}
+
+func (r Resource[T]) write(verb string) *rest.Request {
+	return r.request(verb).Param("fieldManager", FieldManager)
+}
+
+func (r Resource[T]) query(options metav1.ListOptions) *rest.Request {
+	return r.request("GET").SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+}
+
+func (r Resource[T]) one(ctx context.Context, verb, name string, request *rest.Request) (*T, error) {
+	out := new(T)
+	if err := r.do(ctx, verb, name, request, callTimeout, object(out)); err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (r Resource[T]) do(ctx context.Context, verb, name string, request *rest.Request, timeout time.Duration, into runtime.Object) (err error) {
+	if parent := trace.SpanFromContext(ctx); parent.IsRecording() {
+		_, span := parent.TracerProvider().Tracer("lastcall").Start(ctx, "k8s "+verb+" "+r.name,
+			trace.WithSpanKind(trace.SpanKindClient),
+			trace.WithAttributes(attribute.String("k8s.namespace.name", r.namespace), attribute.String("k8s.object.name", name)))
+		defer func() {
+			if err != nil && !apierrors.IsNotFound(err) {
+				span.SetStatus(codes.Error, err.Error())
+			}
+			span.End()
+		}()
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	result := request.Do(ctx)
+	if into == nil {
+		return result.Error()
+	}
+	return result.Into(into)
+}
