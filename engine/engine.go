@@ -1,0 +1,198 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
+)
+
+// Options set up an [Engine]. Role, Pipelines and Store are required.
+type Options struct {
+	Role      Role
+	Pipelines []*Pipeline
+	Store     Store
+	// DryRun makes steps say what they would do. The stored records are neither read nor written.
+	DryRun bool
+	Log    *slog.Logger
+	Tracer trace.Tracer
+	// ReuseSpan returns a context in which the next root span gets the given
+	// ids. It lets a resumed run end the span that a crashed process began.
+	ReuseSpan func(context.Context, trace.SpanContext) context.Context
+	// Observe must not block or call the Engine.
+	Observe func(context.Context, Report)
+	// Resolve looks up what a notice leaves out: its Deadline, Group and
+	// Attributes. It is called beside the first steps, and retried like one.
+	Resolve func(context.Context, Event, *Pipeline) (Event, error)
+	// SureToLead, if set, is false while another replica may have taken over.
+	// New events are handled meanwhile, but no recorded run is resumed, no slot
+	// is given out, and a run that has not succeeded waits a little before it says so.
+	SureToLead func() bool
+}
+
+// Engine runs pipelines for the events that it is told of as a [Sink], and
+// resumes those in the store. A controller has one for each term as leader.
+type Engine struct {
+	options Options
+	ctx     context.Context
+	// writes outlasts ctx by a moment, for the last state of each run.
+	writes     context.Context
+	stopWrites context.CancelFunc
+	work       sync.WaitGroup
+
+	// mu guards everything below, and every machine and run. Nothing that can wait is done under it.
+	mu       sync.Mutex
+	machines map[string]*machine
+	slots    slots
+	clock    time.Time
+}
+
+var _ Sink = (*Engine)(nil)
+
+// Start resumes the recorded runs and takes events until ctx ends. A
+// controller's store must be filled by then, so that every slot is counted.
+func Start(ctx context.Context, options Options) *Engine {
+	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	if options.Tracer == nil {
+		options.Tracer = noop.Tracer{}
+	}
+	if options.DryRun {
+		options.Store = newScratchStore(options.Store)
+	}
+	e := &Engine{options: options, machines: map[string]*machine{}, slots: newSlots()}
+	e.writes, e.stopWrites = context.WithCancel(context.WithoutCancel(ctx))
+	// Whatever ended ctx, steps are to see it as a shutdown.
+	var shutDown context.CancelCauseFunc
+	e.ctx, shutDown = context.WithCancelCause(context.WithoutCancel(ctx))
+	e.work.Go(func() {
+		<-ctx.Done()
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		shutDown(ErrShutdown)
+	})
+
+	// Runs cannot ask for a slot until the lock is released, and all are counted.
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, instance := range options.Store.Instances() {
+		e.machine(instance).refresh()
+	}
+	return e
+}
+
+// Wait returns once the context has ended, every step has stopped, and the
+// records are written or a short time for that has passed. Unfinished runs are
+// left for the next Engine, without their finally steps.
+func (e *Engine) Wait() {
+	const lastWrites = 3 * time.Second
+	<-e.ctx.Done()
+	giveUp := time.AfterFunc(lastWrites, e.stopWrites)
+	defer giveUp.Stop()
+	e.work.Wait()
+	e.stopWrites()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, m := range e.machines {
+		m.wakeAt(time.Time{})
+	}
+}
+
+// Changed tells the Engine that the store has news of an instance's Node.
+func (e *Engine) Changed(instance string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.ctx.Err() != nil {
+		return
+	}
+	if e.machines[e.key(instance)] == nil {
+		if stored, _ := e.options.Store.Get(instance); len(stored.Record.Runs)+len(stored.Record.Undo) == 0 {
+			return
+		}
+	}
+	e.machine(instance).refresh()
+}
+
+// Runs counts this Engine's unfinished runs by [RunState].
+func (e *Engine) Runs() map[string]int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	counts := map[string]int{string(StateWaiting): 0, string(StateRunning): 0, string(StateHeld): 0}
+	for _, m := range e.machines {
+		for _, r := range m.runs {
+			if state := r.record.Progress.State; state != "" && state != StateFinished && !r.stopped {
+				counts[string(state)]++
+			}
+		}
+	}
+	return counts
+}
+
+// key puts all of an agent's events on its one machine, whatever its source calls it.
+func (e *Engine) key(instance string) string {
+	if e.options.Role == Agent {
+		return ""
+	}
+	return instance
+}
+
+func (e *Engine) machine(instance string) *machine {
+	m := e.machines[e.key(instance)]
+	if m == nil {
+		m = &machine{engine: e, instance: instance, runs: map[string]*run{}, changed: make(chan struct{})}
+		e.machines[e.key(instance)] = m
+		m.load()
+		m.compose()
+	}
+	return m
+}
+
+// now never repeats itself, so that it orders what the Engine is told.
+func (e *Engine) now() time.Time {
+	now := time.Now().UTC()
+	if !now.After(e.clock) && e.clock.Sub(now) < time.Second {
+		now = e.clock.Add(time.Nanosecond)
+	}
+	e.clock = now
+	return now
+}
+
+func (e *Engine) pipeline(name string) *Pipeline {
+	for _, p := range e.options.Pipelines {
+		if p.Name == name {
+			return p
+		}
+	}
+	return nil
+}
+
+// match returns the first pipeline that handles the event, or nil.
+func (e *Engine) match(event Event, node Node) *Pipeline {
+	scope := Scope{Event: event, Node: node, Run: RunInfo{Outcome: Running, DryRun: e.options.DryRun}}
+	for _, p := range e.options.Pipelines {
+		scope.Run.Pipeline = p.Name
+		why, err := p.Mismatch(scope)
+		if err != nil {
+			e.options.Log.Warn("a pipeline's condition failed, so it does not match", "pipeline", p.Name, "event", event.Type, "error", err)
+		}
+		if why == "" {
+			return p
+		}
+	}
+	return nil
+}
+
+func (e *Engine) observe(ctx context.Context, report Report) {
+	if e.options.Observe != nil {
+		report.Steps = nil
+		e.options.Observe(ctx, report)
+	}
+}
+
+// leasePoll is how often a run that waits for sureToLead asks again.
+const leasePoll = 100 * time.Millisecond
+
+func (e *Engine) sureToLead() bool { return e.options.SureToLead == nil || e.options.SureToLead() }

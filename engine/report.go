@@ -1,0 +1,42 @@
+package engine
+
+import "time"
+
+// ReportKind says what a [Report] is about.
+type ReportKind string
+
+// The kinds of report.
+const (
+	// EventAccepted: a notice began a run.
+	EventAccepted ReportKind = "accepted"
+	// EventRepeated: a notice joined a run, or met the tombstone of one.
+	EventRepeated ReportKind = "repeated"
+	// EventUnmatched: no pipeline handles a notice.
+	EventUnmatched ReportKind = "unmatched"
+	// RunWaiting: a run is held for its start time or for a slot.
+	RunWaiting ReportKind = "waiting"
+	// RunStarted: a run is about to take its first step, or to go on after a crash or a retry.
+	RunStarted ReportKind = "started"
+	// StepFinished: a step has an outcome. The machine may vanish, so spans should be flushed.
+	StepFinished ReportKind = "step-finished"
+	// RunFinished: a run's finally steps are done and its span has ended.
+	RunFinished ReportKind = "finished"
+	// NodeRestored: every change to a node is reverted.
+	NodeRestored ReportKind = "restored"
+)
+
+// Report tells an observer of one thing that the engine did. It holds no secrets.
+type Report struct {
+	Kind ReportKind
+	// Scope has no Steps, and only the Node for NodeRestored.
+	Scope
+	// Message says it in words, for people.
+	Message string
+	// Step, Action and Outcome are set for StepFinished.
+	Step, Action string
+	Outcome      Outcome
+	// GaveWay marks a timeout that is no fault: the step was stopped to leave a drain its time.
+	GaveWay bool
+	// Duration is the step's or the run's.
+	Duration time.Duration
+}

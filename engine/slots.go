@@ -1,0 +1,123 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// slots counts the machines that each concurrency group is working on. The
+// count is taken from their records, so it survives a failover.
+type slots struct {
+	holders map[string]map[*machine]bool
+	held    map[*machine][]string
+	// queues are in order of first sight.
+	queues map[string][]*run
+}
+
+func newSlots() slots {
+	return slots{holders: map[string]map[*machine]bool{}, held: map[*machine][]string{}, queues: map[string][]*run{}}
+}
+
+// update recounts the slots that one machine holds.
+func (s *slots) update(m *machine) {
+	var now []string
+	for i := range m.view.Runs {
+		run := &m.view.Runs[i]
+		if slot := run.Progress.Slot; slot != "" && m.present && !run.Gone && !m.view.spent(run) {
+			now = append(now, slot)
+		}
+	}
+	before := s.held[m]
+	if slices.Equal(before, now) {
+		return
+	}
+	for _, slot := range before {
+		if delete(s.holders[slot], m); len(s.holders[slot]) == 0 {
+			delete(s.holders, slot)
+		}
+		s.wake(slot)
+	}
+	for _, slot := range now {
+		if s.holders[slot] == nil {
+			s.holders[slot] = map[*machine]bool{}
+		}
+		s.holders[slot][m] = true
+	}
+	if s.held[m] = now; len(now) == 0 {
+		delete(s.held, m)
+	}
+}
+
+func (s *slots) wake(slot string) {
+	for _, r := range s.queues[slot] {
+		close(r.machine.changed)
+		r.machine.changed = make(chan struct{})
+	}
+}
+
+func (s *slots) enqueue(slot string, r *run) (leave func()) {
+	s.queues[slot] = append(s.queues[slot], r)
+	slices.SortStableFunc(s.queues[slot], func(a, b *run) int { return a.record.Seen.Compare(b.record.Seen) })
+	return func() {
+		s.queues[slot] = slices.DeleteFunc(s.queues[slot], func(queued *run) bool { return queued == r })
+		s.wake(slot)
+		if len(s.queues[slot]) == 0 {
+			delete(s.queues, slot)
+		}
+	}
+}
+
+func (s *slots) hasRoom(slot string, limit int, r *run) bool {
+	return s.holders[slot][r.machine] || slices.Index(s.queues[slot], r) < limit-len(s.holders[slot])
+}
+
+// awaitSlot holds the run until its group has room, or it can wait no longer.
+// It returns the slot to take, which is empty if none is needed.
+func (r *run) awaitSlot() string {
+	const groupLookup, defaultMargin = 5 * time.Second, 10 * time.Minute
+	m, c := r.machine, r.pipeline.Concurrency
+	if c == nil || m.engine.options.Role != Controller || !m.present {
+		return ""
+	}
+	lastMoment := func() time.Time {
+		if deadline := r.record.Deadline(); !deadline.IsZero() {
+			return deadline.Add(-cmp.Or(r.pipeline.Timeout, defaultMargin))
+		}
+		return time.Time{}
+	}
+	giveUp := time.Now().Add(groupLookup)
+	m.await(r.live, func() (bool, time.Time) {
+		until := earlier(giveUp, lastMoment())
+		return r.resolved || r.record.Event.Group != "" || c.Per == nil || !time.Now().Before(until), until
+	})
+
+	slot := cmp.Or(c.Name, r.pipeline.Name)
+	if c.Per != nil {
+		group, err := c.Per(r.scope())
+		if err != nil {
+			r.log.Warn("concurrency.per failed, so the run counts against the unnamed group", "error", err)
+		}
+		slot += "/" + clip(group, maxMessage)
+	}
+	defer m.engine.slots.enqueue(slot, r)()
+	m.await(r.live, func() (bool, time.Time) {
+		until := lastMoment()
+		room := m.engine.slots.hasRoom(slot, c.Limit, r)
+		if !m.present || room && m.engine.sureToLead() {
+			return true, until
+		}
+		if !until.IsZero() && !time.Now().Before(until) {
+			r.log.Warn("starting beyond the concurrency limit, as the deadline is near", "group", slot)
+			return true, until
+		}
+		r.waiting(fmt.Sprintf("waiting for one of %d slots in %s", c.Limit, slot))
+		if room {
+			// The next leader may be giving out the same slot.
+			return false, earlier(until, time.Now().Add(leasePoll))
+		}
+		return false, until
+	})
+	return slot
+}

@@ -1,0 +1,213 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+)
+
+const (
+	maxMessage = 1 << 10
+	maxState   = 16 << 10
+)
+
+var (
+	// errNoLongerNeeded stops an endless step, which is how it succeeds.
+	errNoLongerNeeded = errors.New("the step is no longer needed")
+	errNoNode         = errors.New("the instance has no Node")
+)
+
+// task is one step while it runs.
+type task struct {
+	run    *run
+	step   *Step
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	span   trace.Span
+	log    *slog.Logger
+	hide   redactor
+
+	// limit is the step's own timeout, and share its part of the time for finally. Either may be zero.
+	limit, share time.Time
+	// drain is the step to give way to, and needs the time to leave it.
+	drain     *Step
+	needs     time.Duration
+	givingWay bool
+
+	deadlines Deadlines
+	moved     chan struct{}
+	timer     *time.Timer
+}
+
+func (t *task) endless() bool { return t.step.Action.Traits.Has(Endless) }
+
+// take runs a step that has not finished, and waits for it unless it is in the background.
+func (r *run) take(ctx context.Context, step, drain *Step, share time.Time) {
+	if r.done(step) || r.tasks[step.Name] != nil {
+		return
+	}
+	e, now := r.machine.engine, time.Now()
+	t := &task{run: r, step: step, drain: drain, share: share, log: r.log.With("step", step.Name)}
+	if timeout := cmp.Or(step.Timeout, step.Action.Timeout); timeout > 0 {
+		t.limit = now.Add(timeout)
+	}
+	ctx, t.span = e.options.Tracer.Start(trace.ContextWithSpan(ctx, r.span), step.Name,
+		trace.WithAttributes(attribute.String("lastcall.action", step.Action.Name)))
+	t.ctx, t.cancel = context.WithCancelCause(ctx)
+	r.tasks[step.Name] = t
+	t.updateDeadlines()
+	r.advance(r.pace(shortly), func(p *Progress) {
+		if p.step(step.Name) == nil {
+			p.Steps = append(p.Steps, StepRecord{Name: step.Name, StepResult: StepResult{Outcome: Running}})
+		}
+		s := p.step(step.Name)
+		s.Started = cmp.Or(s.Started, now.UTC())
+	})
+	if !step.Background {
+		t.execute()
+		return
+	}
+	e.work.Go(func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		t.execute()
+	})
+}
+
+// pace hurries the writes of a drill, since somebody is watching it.
+func (r *run) pace(usual time.Duration) time.Duration {
+	if r.record.Event.Drill {
+		return min(usual, 200*time.Millisecond)
+	}
+	return usual
+}
+
+func (t *task) execute() {
+	r := t.run
+	result := StepResult{Outcome: Skipped}
+	why, err := t.whySkipped()
+	if why == "" && err == nil {
+		t.log.Debug("step started")
+		t.estimateDrain()
+		result.Outputs, err = t.attempts()
+		if result.Outcome = Success; errors.Is(err, errNoNode) {
+			result.Outcome, why, err = Skipped, errNoNode.Error(), nil
+		}
+	}
+	cause := context.Cause(t.ctx)
+	t.cancel(errNoLongerNeeded)
+	if t.timer != nil {
+		t.timer.Stop()
+	}
+	delete(r.tasks, t.step.Name)
+
+	// An endless step that returns because it was stopped has not finished.
+	if errors.Is(cause, ErrShutdown) && (err != nil || t.endless()) {
+		t.span.SetAttributes(attribute.Bool("lastcall.interrupted", true))
+		t.span.End()
+		r.machine.refresh()
+		return
+	}
+	if err != nil {
+		result.Outcome, result.Error = t.judge(err, cause)
+	}
+	t.finish(result, why)
+}
+
+func (t *task) whySkipped() (string, error) {
+	r, m, traits := t.run, t.run.machine, t.step.Action.Traits
+	if t.step.If != nil {
+		holds, err := t.step.If(r.scope())
+		if err != nil {
+			return "", fmt.Errorf("evaluating its condition: %w", err)
+		}
+		if !holds {
+			return "its condition is false", nil
+		}
+	}
+	if traits.Has(Destructive) && r.record.Event.Drill && !r.record.Destructive {
+		return "a drill leaves the instance and its Node in place", nil
+	}
+	if !traits.Has(NeedsNode) {
+		return "", nil
+	}
+	if !m.await(t.ctx, func() (bool, time.Time) { return m.known, time.Time{} }) && !m.known {
+		return "", errors.New("the Node could not be read")
+	}
+	if !m.present {
+		return errNoNode.Error(), nil
+	}
+	return "", nil
+}
+
+// judge gives the outcome of a step that returned an error.
+func (t *task) judge(err, cause error) (Outcome, string) {
+	text := clip(t.hide.text(err.Error()), maxMessage)
+	bare := errors.Is(err, context.Canceled) || errors.Is(err, cause)
+	switch {
+	case errors.Is(cause, errNoLongerNeeded):
+		return Success, ""
+	case errors.Is(cause, ErrWithdrawn), errors.Is(cause, ErrLost):
+		return Withdrawn, cause.Error()
+	case errors.Is(cause, ErrTimeout) && t.givingWay && bare:
+		return Timeout, "stopped to leave the drain its time"
+	case errors.Is(cause, ErrTimeout) && errors.Is(err, context.Canceled):
+		return Timeout, ErrTimeout.Error() + ": " + text
+	case errors.Is(cause, ErrTimeout):
+		return Timeout, text
+	}
+	return Failure, text
+}
+
+func (t *task) finish(result StepResult, whySkipped string) {
+	const brief = 250 * time.Millisecond
+	r, traits := t.run, t.step.Action.Traits
+	now, within := time.Now().UTC(), soon
+	if traits.Has(EditsNode) || result.Outcome == Skipped {
+		within = shortly
+	}
+	var record StepRecord
+	completed := traits.Has(CompletesHook) && result.Outcome == Success
+	r.advance(r.pace(within), func(p *Progress) {
+		s := p.step(t.step.Name)
+		s.StepResult, s.Finished, s.Message = result, now, whySkipped
+		s.GaveWay = result.Outcome == Timeout && t.givingWay
+		record = *s
+		if completed {
+			p.Slot = ""
+		}
+	})
+
+	took := now.Sub(record.Started)
+	level, args := slog.LevelInfo, []any{"outcome", result.Outcome, "took", took.Round(time.Millisecond)}
+	t.span.SetAttributes(attribute.String("lastcall.outcome", string(result.Outcome)))
+	if reason := cmp.Or(result.Error, whySkipped); reason != "" {
+		args = append(args, "reason", reason)
+		t.span.SetAttributes(attribute.String("lastcall.reason", reason))
+	}
+	if failed(record) {
+		level = slog.LevelWarn
+		t.span.SetStatus(codes.Error, result.Error)
+	}
+	t.span.End()
+	t.log.Log(t.ctx, level, "step finished", args...)
+	r.report(Report{
+		Kind: StepFinished, Step: t.step.Name, Action: t.step.Action.Name,
+		Outcome: result.Outcome, GaveWay: record.GaveWay, Message: result.Error, Duration: took,
+	})
+
+	if completed && !t.step.Background {
+		r.stopEndless()
+	}
+	// The outside world notices when such a step is repeated, so narrow the moment in which a crash would do that.
+	if result.Outcome == Success && !t.step.Background && !traits.Has(NeedsNode|GivesWay) {
+		r.awaitSaved(r.ctx, brief)
+	}
+}

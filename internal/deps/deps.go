@@ -1,0 +1,85 @@
+// Package deps holds what built-in actions and sources share.
+package deps
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/kube"
+)
+
+// Deps is handed to the constructor of each action and source while it is still
+// empty, since the configuration that says how to fill it is checked against
+// them. So read it only in Run, Undo, Plan, Needs, Warm, Open and Check.
+type Deps struct {
+	Log  *slog.Logger
+	Role engine.Role
+	// NodeName, PodName and PodNamespace say where this process runs. Any may be empty.
+	NodeName, PodName, PodNamespace string
+	// DryRun forbids sources to change anything, such as by deleting a message.
+	DryRun bool
+
+	Kube     *kube.Client
+	Nodes    *kube.NodeCache
+	Editor   Editor
+	Reporter Reporter
+	Health   Health
+	// LeaseFresh reports whether this controller is sure that it still leads.
+	// It is false while the API server is out of reach.
+	LeaseFresh func() bool
+	// HandoverTime is how long a standby may need to take over from this
+	// controller once a run has started on its node. It is zero in an agent.
+	HandoverTime time.Duration
+
+	shared sync.Map
+}
+
+// Editor changes Nodes, and knows which are leaving.
+type Editor interface {
+	// Edit applies a change to the call's Node and records how to undo it, in
+	// one write. It reports whether anything had to change.
+	Edit(ctx context.Context, call *engine.Call, change Change) (bool, error)
+	// LiveEvents returns the events recorded on a Node that have not ended.
+	LiveEvents(node *corev1.Node) []engine.Event
+}
+
+// Change is an edit to a Node that is reverted if the machine stays.
+type Change struct {
+	Cordon bool
+	Taints []corev1.Taint
+	Labels map[string]string
+}
+
+// Reporter turns what actions do into metrics and Kubernetes Events. No method blocks.
+type Reporter interface {
+	// NodeEvent and PodEvent take corev1.EventTypeNormal or EventTypeWarning, and a CamelCase reason.
+	NodeEvent(node engine.Node, eventType, reason, message string)
+	PodEvent(pod *corev1.Pod, eventType, reason, message string)
+	// PodForced counts a pod that was deleted past what blocked it: "budget", "annotation" or "error".
+	PodForced(blocker string)
+	// Cordoned measures the time from the event's notice until now.
+	Cordoned(event engine.Event)
+}
+
+// Health collects the state of long-lived parts for readiness, logs and metrics.
+type Health interface {
+	// Set gives the state of a part, such as "source/imds" or "plugin/kafka".
+	// An error says how to fix the fault. It may be called on every poll: only changes are logged.
+	Set(part string, err error)
+	// Clear forgets a part that has stopped on purpose.
+	Clear(part string)
+	// Malformed counts a reply or a message that a source could not understand.
+	Malformed(source string)
+}
+
+// Shared returns the process's one value of type T, which build makes on first
+// use. It lets actions and sources share a cloud's clients or a watch.
+func Shared[T any](d *Deps, build func() T) T {
+	once, _ := d.shared.LoadOrStore((*T)(nil), sync.OnceValue(build))
+	return once.(func() T)()
+}

@@ -1,0 +1,209 @@
+// Package record keeps the engine's record in an annotation on each Node, and
+// edits Nodes so that a change and the way to undo it are one write.
+package record
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/kube"
+)
+
+// Annotation is the key under which a Node carries its record.
+const Annotation = "lastcall.dev/record"
+
+const (
+	version = 1
+	// maxSize is a quarter of what Kubernetes allows for all of a Node's annotations.
+	maxSize = 64 << 10
+
+	maxRuns, maxUndo, maxSteps = 128, 256, 256
+)
+
+// ErrNewer means that a later release wrote the record, which must then be left alone.
+var ErrNewer = errors.New("a newer lastcall wrote it")
+
+// stored is the annotation's value.
+type stored struct {
+	Version int `json:"version"`
+	// ProviderID ties the record to one machine, in case the annotation is copied to another Node.
+	ProviderID string `json:"providerID,omitempty"`
+	engine.Record
+}
+
+// Read returns a Node's record, which is empty if it has none. A kubelet can
+// edit its own Node, so nothing in it is trusted to speak of another machine.
+func Read(node *corev1.Node) (engine.Record, error) {
+	text := node.Annotations[Annotation]
+	if text == "" {
+		return engine.Record{}, nil
+	}
+	s, err := decode(text)
+	if err != nil {
+		return engine.Record{}, fmt.Errorf("reading the annotation %s of node %s: %w", Annotation, node.Name, err)
+	}
+	distrustFuture(&s.Record)
+	if s.ProviderID != "" && s.ProviderID != node.Spec.ProviderID {
+		// Another machine's events are void here, but its cordon came along and has to go.
+		return engine.Record{Undo: slices.DeleteFunc(s.Undo, func(u engine.UndoEntry) bool { return len(u.Edit) == 0 })}, nil
+	}
+	if instance := kube.InstanceOf(node); instance.Provider != "" {
+		for i := range s.Runs {
+			s.Runs[i].Event.InstanceID = instance.ID
+		}
+	}
+	return s.Record, nil
+}
+
+// distrustFuture pulls back the times that claim to be past and are not. Left as
+// they are, they would void new notices, or put off an undo, until they came.
+func distrustFuture(record *engine.Record) {
+	const clockSkew = time.Minute
+	now := time.Now().UTC()
+	pullBack := func(to time.Time, times ...*time.Time) {
+		for _, t := range times {
+			if t.After(now.Add(clockSkew)) {
+				*t = to
+			}
+		}
+	}
+	pullBack(time.Time{}, &record.Back)
+	for i := range record.Undo {
+		pullBack(now, &record.Undo[i].At)
+	}
+	for i := range record.Runs {
+		run := &record.Runs[i]
+		pullBack(now, &run.Seen, &run.Ended, &run.Event.NoticeTime, &run.Progress.Started, &run.Progress.Opened, &run.Progress.Finished)
+	}
+}
+
+func decode(text string) (stored, error) {
+	var s stored
+	err := json.Unmarshal([]byte(text), &s)
+	switch {
+	case s.Version > version:
+		return s, fmt.Errorf("%w, in version %d", ErrNewer, s.Version)
+	case err != nil:
+		return s, err
+	case s.Version != version:
+		return s, errors.New("it has no version")
+	case len(text) > maxSize || len(s.Runs) > maxRuns || len(s.Undo) > maxUndo:
+		return s, errors.New("it is too large")
+	}
+	return s, check(s.Record)
+}
+
+func check(record engine.Record) error {
+	ids := map[string]bool{}
+	for i := range record.Runs {
+		run := &record.Runs[i]
+		if err := checkRun(run); err != nil {
+			return fmt.Errorf("run %d: %w", i, err)
+		}
+		if ids[run.ID] {
+			return fmt.Errorf("run %d: its id is used twice", i)
+		}
+		ids[run.ID] = true
+	}
+	for i, entry := range record.Undo {
+		if len(entry.Edit) == 0 {
+			continue
+		}
+		if _, err := decodeEdit(entry.Edit); err != nil {
+			return fmt.Errorf("undo entry %d: %w", i, err)
+		}
+	}
+	return nil
+}
+
+// checkRun admits only known words where a value becomes a metric's label, a header or a decision.
+func checkRun(run *engine.RunRecord) error {
+	p := run.Progress
+	outcomes := []engine.Outcome{"", engine.Running, engine.Success, engine.Failure, engine.Timeout, engine.Withdrawn, engine.Lost, engine.Skipped}
+	states := []engine.RunState{"", engine.StateWaiting, engine.StateRunning, engine.StateHeld, engine.StateFinished}
+	switch {
+	case !isWord(run.ID) || run.ID == "":
+		return errors.New("its id is not valid")
+	case !slices.Contains(engine.EventTypes(), run.Event.Type):
+		return errors.New("its event type is unknown")
+	case !isWord(run.Event.Source):
+		return errors.New("its source is not valid")
+	case !slices.Contains([]engine.Role{"", engine.Agent, engine.Controller}, run.Owner):
+		return errors.New("its owner is unknown")
+	case !slices.Contains(states, p.State) || !slices.Contains(outcomes, p.Outcome):
+		return errors.New("its state or outcome is unknown")
+	case len(p.Steps) > maxSteps || slices.ContainsFunc(p.Steps, func(s engine.StepRecord) bool { return s.Outcome == "" || !slices.Contains(outcomes, s.Outcome) }):
+		return errors.New("its steps are not valid")
+	case p.Revision < 0 || p.Revision > 1<<52 || p.Started.IsZero() != p.Opened.IsZero():
+		return errors.New("its progress is not valid")
+	}
+	return nil
+}
+
+func isWord(s string) bool {
+	return len(s) <= 64 && !strings.ContainsFunc(s, func(r rune) bool {
+		return r != '-' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
+	})
+}
+
+// encode fits a record into the annotation. What it sheds to do so is still in
+// its owner's memory, and is missed only after a crash.
+func encode(node *corev1.Node, record engine.Record) (string, error) {
+	// What Read would refuse must not be written, or the whole record would be lost.
+	if err := check(record); err != nil {
+		return "", fmt.Errorf("encoding the record: %w", err)
+	}
+	s := stored{Version: version, ProviderID: node.Spec.ProviderID, Record: record}
+	s.Runs = slices.Clone(s.Runs)
+	for i := range s.Runs {
+		s.Runs[i].Progress.Steps = slices.Clone(s.Runs[i].Progress.Steps)
+	}
+	for {
+		text, err := json.Marshal(s)
+		if err != nil {
+			return "", fmt.Errorf("encoding the record: %w", err)
+		}
+		if len(text) <= maxSize && len(s.Runs) <= maxRuns && len(s.Undo) <= maxUndo {
+			return string(text), nil
+		}
+		if !shedOutputs(&s.Record) && !shedWords(&s.Record) {
+			return "", fmt.Errorf("the record needs %d bytes, and may have %d", len(text), maxSize)
+		}
+	}
+}
+
+// shedOutputs drops the largest outputs of any step, and reports whether there were any.
+func shedOutputs(record *engine.Record) bool {
+	largest := &engine.StepRecord{}
+	for _, run := range record.Runs {
+		for i := range run.Progress.Steps {
+			if step := &run.Progress.Steps[i]; len(step.Outputs) > len(largest.Outputs) {
+				largest = step
+			}
+		}
+	}
+	found := len(largest.Outputs) > 0
+	largest.Outputs = nil
+	return found
+}
+
+// shedWords drops the text that is only for people, and reports whether there was any.
+func shedWords(record *engine.Record) (found bool) {
+	drop := func(text *string) { found, *text = found || *text != "", "" }
+	for i := range record.Runs {
+		run := &record.Runs[i]
+		drop(&run.Event.Description)
+		for j := range run.Progress.Steps {
+			drop(&run.Progress.Steps[j].Error)
+			drop(&run.Progress.Steps[j].Message)
+		}
+	}
+	return found
+}

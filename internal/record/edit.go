@@ -1,0 +1,167 @@
+package record
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/kube"
+)
+
+// edit is what one step changed on a Node, as an undo entry stores it.
+type edit struct {
+	Cordon bool      `json:"cordon,omitempty"`
+	Taints []setting `json:"taints,omitempty"`
+	Labels []setting `json:"labels,omitempty"`
+}
+
+// setting is a taint or a label that we set.
+type setting struct {
+	Key    string             `json:"key"`
+	Effect corev1.TaintEffect `json:"effect,omitempty"`
+	Value  string             `json:"value,omitempty"`
+	// Was is the value that it replaced, if it was there before.
+	Was *string `json:"was,omitempty"`
+}
+
+func decodeEdit(raw json.RawMessage) (edit, error) {
+	var e edit
+	if err := json.Unmarshal(raw, &e); err != nil {
+		return e, err
+	}
+	for _, s := range slices.Concat(e.Taints, e.Labels) {
+		if len(validation.IsQualifiedName(s.Key)) > 0 || s.Was != nil && len(validation.IsValidLabelValue(*s.Was)) > 0 {
+			return e, errors.New("it names a label or a taint that cannot exist")
+		}
+	}
+	return e, nil
+}
+
+// Edit implements [deps.Editor].
+func (s *Store) Edit(ctx context.Context, call *engine.Call, change deps.Change) (bool, error) {
+	name := call.Node.Name
+	defer s.turn(ctx, name)()
+	for {
+		node := s.nodes.Get(name)
+		if node == nil || call.Node.UID != "" && call.Node.UID != string(node.UID) {
+			return false, fmt.Errorf("node %s is gone", name)
+		}
+		d, read := newDraft(node), s.snapshot(node)
+		e := apply(d, change)
+		changed := e.Cordon || len(e.Taints)+len(e.Labels) > 0
+		record, needed := withEntry(read.snapshot.Record, call, e, changed)
+		if !needed {
+			return false, nil
+		}
+		text, err := encode(node, record)
+		if err == nil && !errors.Is(read.err, ErrNewer) {
+			if err = s.write(ctx, d, text); err == nil {
+				return changed, nil
+			}
+			if !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) && !apierrors.IsRequestEntityTooLargeError(err) && !apierrors.IsBadRequest(err) {
+				if errors.Is(err, engine.ErrConflict) {
+					continue
+				}
+				return false, err
+			}
+		}
+		if !changed {
+			return false, nil
+		}
+		// The record may be what was refused, and it must not hold back a drain.
+		switch bare := s.write(ctx, d, ""); {
+		case bare == nil:
+			call.Log.Warn("the Node is changed, but that could not be recorded and will not be undone", "error", errors.Join(err, read.err))
+			return true, nil
+		case apierrors.IsInvalid(bare):
+			return false, engine.Permanent(bare)
+		case !errors.Is(bare, engine.ErrConflict):
+			return false, bare
+		}
+	}
+}
+
+// withEntry adds an edit to the record, and reports whether a write is needed.
+// One is, even for an empty edit, if an ended run's edits are due to be
+// reverted: the step may be relying on them, and the write stops that.
+func withEntry(record engine.Record, call *engine.Call, e edit, changed bool) (engine.Record, bool) {
+	fenced := len(record.Undo) == 0 || slices.ContainsFunc(record.Undo, func(u engine.UndoEntry) bool { return u.Run == call.Run.ID }) ||
+		slices.ContainsFunc(record.Runs, func(r engine.RunRecord) bool { return r.ID == call.Run.ID && !r.Progress.Started.IsZero() })
+	if !changed && fenced {
+		return record, false
+	}
+	encoded, _ := json.Marshal(e) // it holds only strings and booleans
+	entry := engine.UndoEntry{Run: call.Run.ID, Step: call.Step, At: time.Now().UTC(), Edit: encoded}
+	record.Undo = append(slices.Clone(record.Undo), entry)
+	return record, true
+}
+
+// apply makes a change to the draft, and returns the part that was not so already.
+func apply(d *draft, change deps.Change) edit {
+	var e edit
+	if change.Cordon && !d.unschedulable {
+		d.unschedulable, e.Cordon = true, true
+	}
+	for _, taint := range change.Taints {
+		set := setting{Key: taint.Key, Effect: taint.Effect, Value: taint.Value}
+		switch i := d.taint(taint.Key, taint.Effect); {
+		case i < 0:
+			if taint.Effect == corev1.TaintEffectNoExecute && taint.TimeAdded == nil {
+				taint.TimeAdded = new(metav1.Now())
+			}
+			d.taints = append(d.taints, taint)
+		case d.taints[i].Value != taint.Value:
+			set.Was, d.taints[i].Value = new(d.taints[i].Value), taint.Value
+		default:
+			continue
+		}
+		e.Taints = append(e.Taints, set)
+	}
+	for _, key := range slices.Sorted(maps.Keys(change.Labels)) {
+		if value, was := change.Labels[key], d.label(key); was == nil || *was != value {
+			d.labels[key] = &value
+			e.Labels = append(e.Labels, setting{Key: key, Value: value, Was: was})
+		}
+	}
+	return e
+}
+
+// revert takes back each part of the edit that is still as we left it. What somebody else has set since stays.
+func (e edit) revert(d *draft) {
+	if e.Cordon && !slices.ContainsFunc(kube.CordonedBy(d.node), func(manager string) bool { return manager != kube.FieldManager }) {
+		d.unschedulable = false
+	}
+	for _, set := range e.Taints {
+		switch i := d.taint(set.Key, set.Effect); {
+		case i < 0 || d.taints[i].Value != set.Value:
+		case set.Was != nil:
+			d.taints[i].Value = *set.Was
+		default:
+			d.taints = slices.Delete(d.taints, i, i+1)
+		}
+	}
+	for _, set := range e.Labels {
+		if now := d.label(set.Key); now != nil && *now == set.Value && (set.Was == nil || !barredToKubelets(set.Key)) {
+			d.labels[set.Key] = set.Was
+		}
+	}
+}
+
+// barredToKubelets tells the labels that clusters rely on a kubelet not being
+// able to choose. It must not get us to set one by forging an undo entry.
+func barredToKubelets(key string) bool {
+	prefix, _, _ := strings.Cut(key, "/")
+	return prefix == "node-role.kubernetes.io" || strings.HasSuffix("."+prefix, ".node-restriction.kubernetes.io")
+}
