@@ -1,0 +1,104 @@
+package expr
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/suggest"
+)
+
+// place is a part of the scope that an expression has reached. Its field is
+// nil where that cannot be known before the run.
+type place struct {
+	path  string
+	field *engine.Field
+}
+
+// checker follows names through the scope's description, for both languages.
+type checker struct {
+	// indexForm spells, in the language at hand, a step whose name is not an identifier.
+	indexForm string
+	steps     []string
+	faults    []string
+}
+
+func (c *checker) faultf(format string, args ...any) {
+	if message := fmt.Sprintf(format, args...); !slices.Contains(c.faults, message) {
+		c.faults = append(c.faults, message)
+	}
+}
+
+func (c *checker) err() error {
+	var all []error
+	for _, message := range c.faults {
+		all = append(all, errors.New(message))
+	}
+	return errors.Join(all...)
+}
+
+func member(f *engine.Field, name string) *engine.Field {
+	for i := range f.Fields {
+		if f.Fields[i].Name == name {
+			return &f.Fields[i]
+		}
+	}
+	return nil
+}
+
+// enter goes from a place to one of its fields or keys.
+func (c *checker) enter(from place, name string) place {
+	to := place{path: strings.TrimPrefix(from.path+"."+name, ".")}
+	switch {
+	case from.field == nil || from.field.Kind == engine.KindAny || from.field.Kind == engine.KindDuration:
+	case from.field.Kind == engine.KindMap:
+		to.field = from.field.Elem
+	case from.field.Kind != engine.KindObject:
+		c.faultf("%s is a %s, which has no field %q", from.path, from.field.Kind, name)
+	default:
+		if to.field = member(from.field, name); to.field == nil {
+			c.unknown(from, name)
+		} else if from.path == "steps" && !slices.Contains(c.steps, name) {
+			c.steps = append(c.steps, name)
+		}
+	}
+	return to
+}
+
+func (c *checker) unknown(in place, name string) {
+	var names []string
+	for _, f := range in.field.Fields {
+		names = append(names, f.Name)
+	}
+	switch in.path {
+	case "":
+		c.faultf("there is no %q%s", name, suggest.Hint(name, names))
+	case "steps":
+		for _, step := range names {
+			if rest, ok := strings.CutPrefix(step, name); ok && strings.IndexAny(rest, "./-") == 0 {
+				c.faultf("there is no step %q; for the step %q write "+c.indexForm, name, step, step)
+				return
+			}
+		}
+		c.faultf("there is no step %q here%s", name, suggest.Hint(name, names))
+	default:
+		c.faultf("%s has no field %q%s", in.path, name, suggest.Hint(name, names))
+	}
+}
+
+// item goes from a list or a map to any one of its items.
+func item(of place) place {
+	if of.field == nil {
+		return place{}
+	}
+	return place{path: of.path + "[]", field: of.field.Elem}
+}
+
+// compare refuses a comparison that can never hold.
+func (c *checker) compare(p place, word string) {
+	if p.field != nil && p.field.Enum != nil && !slices.Contains(p.field.Enum, word) {
+		c.faultf("%s is never %q%s", p.path, word, suggest.Hint(word, p.field.Enum))
+	}
+}
