@@ -1,0 +1,143 @@
+package gce
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/metadata"
+)
+
+const (
+	upcomingKey = "upcoming-maintenance"
+	none        = "NONE"
+
+	migrateNotice   = time.Minute
+	terminateNotice = time.Hour
+)
+
+// maintenance makes one event of two keys: upcoming-maintenance tells of work
+// days ahead, and maintenance-event of the same work once it is imminent.
+type maintenance struct {
+	report func(engine.EventType, []engine.Event)
+	// policy reads what the VM does on host maintenance: MIGRATE or TERMINATE.
+	policy func(context.Context) (string, error)
+
+	mu                 sync.Mutex
+	imminent, upcoming reading
+}
+
+type reading struct {
+	known bool
+	live  []engine.Event
+}
+
+func (m *maintenance) update(change func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change()
+	switch {
+	case m.imminent.live != nil:
+		m.report(engine.ScheduledMaintenance, m.imminent.live)
+	// An empty report withdraws, so it needs the word of both keys.
+	case m.upcoming.live != nil, m.imminent.known && m.upcoming.known:
+		m.report(engine.ScheduledMaintenance, m.upcoming.live)
+	}
+}
+
+func (m *maintenance) noImminent() { m.update(func() { m.imminent.known = true }) }
+
+func (m *maintenance) noUpcoming() { m.update(func() { m.upcoming.known = true }) }
+
+func (m *maintenance) takeImminent(_ context.Context, body []byte) error {
+	word := value(body)
+	event := engine.Event{Attributes: map[string]string{"maintenanceEvent": word}}
+	switch word {
+	case none:
+		m.update(func() { m.imminent = reading{known: true} })
+		return nil
+	case "MIGRATE_ON_HOST_MAINTENANCE":
+		event.Effect, event.Deadline = engine.EffectMigrate, time.Now().Add(migrateNotice)
+		event.Description = "Compute Engine is about to move this VM to another host"
+	case "TERMINATE_ON_HOST_MAINTENANCE":
+		event.Effect, event.Deadline = engine.EffectTerminate, time.Now().Add(terminateNotice)
+		event.Description = "Compute Engine is about to stop this VM for host maintenance"
+	default:
+		return metadata.Malformed(body, errors.New("expected NONE or a kind of host maintenance"))
+	}
+	m.update(func() {
+		if m.imminent.live == nil || m.imminent.live[0].Effect != event.Effect {
+			m.imminent = reading{known: true, live: []engine.Event{event}}
+		}
+	})
+	return nil
+}
+
+func (m *maintenance) takeUpcoming(ctx context.Context, body []byte) error {
+	live, err := parseUpcoming(body)
+	if err != nil {
+		return metadata.Malformed(body, err)
+	}
+	if live != nil {
+		// The notice does not say whether the VM survives. If the server will not either, assume not.
+		policy, err := m.policy(ctx)
+		if err != nil && !notOffered(err) {
+			return fmt.Errorf("reading the VM's maintenance policy: %w", err)
+		}
+		if policy == "MIGRATE" {
+			live[0].Effect = engine.EffectMigrate
+		}
+	}
+	m.update(func() {
+		// A notice without an id can only be brought forward, so a postponed one is withdrawn and given anew.
+		if was := m.upcoming.live; m.imminent.live == nil && was != nil && live != nil && live[0].Deadline.After(was[0].Deadline) {
+			m.report(engine.ScheduledMaintenance, nil)
+		}
+		m.upcoming = reading{known: true, live: live}
+	})
+	return nil
+}
+
+// upcomingFields maps each spelling, in small letters and without underscores, to its attribute.
+var upcomingFields = map[string]string{
+	"type": "maintenanceType", "maintenancetype": "maintenanceType",
+	"maintenancestatus": "maintenanceStatus", "canreschedule": "canReschedule",
+	"windowstarttime": "windowStartTime", "windowendtime": "windowEndTime", "latestwindowstarttime": "latestWindowStartTime",
+}
+
+func parseUpcoming(body []byte) ([]engine.Event, error) {
+	if word := value(body); word == none || word == "{}" {
+		return nil, nil
+	}
+	var fields map[string]any
+	if err := json.Unmarshal(body, &fields); err != nil {
+		return nil, err
+	}
+	attributes := map[string]string{}
+	for key, field := range fields {
+		attribute, known := upcomingFields[strings.ToLower(strings.ReplaceAll(key, "_", ""))]
+		if !known {
+			continue
+		}
+		switch field := field.(type) {
+		case string:
+			attributes[attribute] = field
+		case bool:
+			attributes[attribute] = strconv.FormatBool(field)
+		}
+	}
+	start, err := time.Parse(time.RFC3339, attributes["windowStartTime"])
+	if err != nil || !metadata.Plausible(start) {
+		return nil, errors.New("it has no windowStartTime in RFC 3339")
+	}
+	return []engine.Event{{
+		Effect: engine.EffectTerminate, Deadline: start.UTC(), Attributes: attributes,
+		Description: "Compute Engine has planned maintenance on this VM's host",
+	}}, nil
+}
