@@ -1,0 +1,118 @@
+package sqs
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/awsx"
+	"github.com/lastcall-dev/lastcall/internal/clock"
+)
+
+// lookUpFor bounds how long a message is kept while its owner cannot be told.
+// It then reappears, so that a dead-letter policy can end it.
+const lookUpFor = 2 * time.Minute
+
+// deliver tells the sink at once what it can, and returns a function that does the rest and waits for the notice's fate.
+func (c *consumer) deliver(n notice) func(context.Context) fate {
+	// An end needs no owner: for an instance that is not ours there is nothing to end.
+	var ended <-chan struct{}
+	switch {
+	case n.verb == withdrawn:
+		ended = c.sink.Withdraw(n.Event)
+	case n.verb == running, n.Type == engine.LifecycleLaunch:
+		if !c.overtaken(n) {
+			c.back.Put(n.InstanceID, n.NoticeTime)
+		}
+		ended = c.sink.Back(n.InstanceID, n.NoticeTime)
+	}
+	node := c.deps.Nodes.Find(n.InstanceID)
+	hook := n.Attributes[awsx.AttrHook]
+	switch {
+	case n.verb != announced && c.manages(node):
+		return after(finished, ended)
+	case n.verb != announced:
+		return after(foreign, ended)
+	case n.Type == engine.InstanceStateChange && c.overtaken(n):
+		return after(finished)
+	case hook != "" && len(c.HookNames) > 0 && !slices.Contains(c.HookNames, hook):
+		c.deps.Log.Debug("a lifecycle hook is not in hookNames", "instance", n.InstanceID, "group", n.Group, "hook", hook)
+		return after(foreign, ended)
+	case node != nil:
+		return c.announce(n, c.manages(node), ended)
+	}
+	return func(ctx context.Context) fate {
+		for failures, began := 1, time.Now(); ; failures++ {
+			ours, err := c.owns(ctx, &n)
+			if err == nil {
+				return c.announce(n, ours, ended)(ctx)
+			}
+			if failures == 1 && ctx.Err() == nil {
+				c.deps.Log.Warn("cannot tell yet whether an instance is ours", "instance", n.InstanceID, "event", n.Type, "error", err)
+			}
+			if !c.deps.LeaseFresh() || time.Since(began) > lookUpFor || !clock.Sleep(ctx, awsx.Backoff(failures)) {
+				return undecided
+			}
+		}
+	}
+}
+
+// overtaken reports whether the instance was seen running after the notice. SQS does not keep order.
+func (c *consumer) overtaken(n notice) bool {
+	at, ok := c.back.Get(n.InstanceID, 24*time.Hour)
+	return ok && at.After(n.NoticeTime)
+}
+
+func (c *consumer) announce(n notice, ours bool, ended <-chan struct{}) func(context.Context) fate {
+	var recorded <-chan struct{}
+	if ours {
+		recorded = c.sink.Notify(n.Event)
+	}
+	// Also without a Node: it may have been deleted while a run was under way.
+	if n.off() {
+		c.sink.Gone(n.InstanceID)
+	}
+	if !ours {
+		c.deps.Log.Debug("a notice is for an instance that is not ours", "instance", n.InstanceID, "event", n.Type)
+		return after(foreign, ended)
+	}
+	return func(ctx context.Context) fate {
+		result := after(finished, ended, recorded)(ctx)
+		if result == finished && c.Shared && c.mayBeAnothersHook(ctx, n) {
+			return foreign
+		}
+		return result
+	}
+}
+
+// mayBeAnothersHook is true of one of several unnamed hooks. The node is
+// drained, since it is leaving either way, but the hook's owner needs the message.
+func (c *consumer) mayBeAnothersHook(ctx context.Context, n notice) bool {
+	if n.Attributes[awsx.AttrHook] == "" || len(c.HookNames) > 0 {
+		return false
+	}
+	region, err := awsx.For(c.deps).In(ctx, n.Region)
+	if err != nil {
+		return true
+	}
+	hooks, err := region.Groups.Hooks(ctx, n.Group)
+	return err != nil || len(awsx.HooksFor(hooks, n.Type)) > 1
+}
+
+// after gives a fate once each channel that is not nil has been closed.
+func after(result fate, signals ...<-chan struct{}) func(context.Context) fate {
+	return func(ctx context.Context) fate {
+		for _, signal := range signals {
+			if signal == nil {
+				continue
+			}
+			select {
+			case <-signal:
+			case <-ctx.Done():
+				return undecided
+			}
+		}
+		return result
+	}
+}
