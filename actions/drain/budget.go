@@ -1,0 +1,69 @@
+package drain
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/lastcall-dev/lastcall/internal/placement"
+)
+
+// budget is what a PodDisruptionBudget's status says about evictions.
+type budget struct {
+	name, version string
+	selector      labels.Selector
+	// allowed is how many ready pods may go, and unreadyMayGo whether others can go without counting.
+	allowed      int
+	unreadyMayGo bool
+}
+
+func newBudget(b *policyv1.PodDisruptionBudget) *budget {
+	selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector)
+	if err != nil {
+		selector = labels.Nothing()
+	}
+	policy, status := b.Spec.UnhealthyPodEvictionPolicy, b.Status
+	out := &budget{
+		name: b.Namespace + "/" + b.Name, version: b.ResourceVersion, selector: selector,
+		unreadyMayGo: policy != nil && *policy == policyv1.AlwaysAllow ||
+			status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy,
+	}
+	if status.ObservedGeneration >= b.Generation {
+		out.allowed = int(status.DisruptionsAllowed)
+	}
+	return out
+}
+
+// exempts reports whether the pod's eviction takes nothing from the budget.
+func (b *budget) exempts(pod *corev1.Pod) bool { return b.unreadyMayGo && !placement.Ready(pod) }
+
+// covering returns the budgets, all of the pod's namespace, that its eviction is checked against.
+func covering(budgets []*budget, pod *corev1.Pod) []*budget {
+	if pod.Status.Phase == corev1.PodPending {
+		return nil
+	}
+	var found []*budget
+	for _, b := range budgets {
+		if b.selector.Matches(labels.Set(pod.Labels)) {
+			found = append(found, b)
+		}
+	}
+	return found
+}
+
+// describeBudgets names what blocks a pod.
+func describeBudgets(budgets []*budget) string {
+	if len(budgets) == 1 {
+		return "budget " + budgets[0].name
+	}
+	var names []string
+	for _, b := range budgets {
+		names = append(names, b.name)
+	}
+	slices.Sort(names)
+	return "overlapping budgets " + strings.Join(names, " and ")
+}

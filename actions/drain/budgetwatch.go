@@ -1,0 +1,185 @@
+package drain
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall-dev/lastcall/internal/kube"
+)
+
+// budgetWatches holds a watch for each namespace in which some drain of this process has a blocked pod.
+type budgetWatches struct {
+	client *kube.Client
+
+	mu          sync.Mutex
+	byNamespace map[string]*budgetWatch
+}
+
+// budgetWatch follows one namespace's budgets, and shares what they allow among the blocked pods of all drains.
+type budgetWatch struct {
+	stop func()
+
+	mu              sync.Mutex
+	listed, healthy bool
+	budgets         []*budget
+	claims          map[*claim]struct{}
+	listeners       map[*inbox]struct{}
+}
+
+// claim is one of a budget's allowed disruptions, set aside for a pod until the status shows what became of it.
+type claim struct {
+	budget  *budget
+	pod     string
+	outcome claimOutcome
+}
+
+type claimOutcome int
+
+const (
+	claimOpen claimOutcome = iota
+	claimSpent
+	claimRefused
+	claimUnused
+)
+
+// join nudges the listener whenever a blocked pod in the namespace may be able to go, until leave.
+func (s *budgetWatches) join(ctx context.Context, namespace string, listener *inbox) *budgetWatch {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w := s.byNamespace[namespace]
+	if w == nil {
+		w = &budgetWatch{claims: map[*claim]struct{}{}, listeners: map[*inbox]struct{}{}}
+		w.start(context.WithoutCancel(ctx), s.client.Budgets(namespace))
+		s.byNamespace[namespace] = w
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.listeners[listener] = struct{}{}
+	return w
+}
+
+func (s *budgetWatches) leave(namespace string, listener *inbox) {
+	s.mu.Lock()
+	w := s.byNamespace[namespace]
+	w.mu.Lock()
+	delete(w.listeners, listener)
+	last := len(w.listeners) == 0
+	w.mu.Unlock()
+	if last {
+		delete(s.byNamespace, namespace)
+	}
+	s.mu.Unlock()
+	if last {
+		w.stop()
+	}
+}
+
+func (w *budgetWatch) start(ctx context.Context, budgets kube.Resource[policyv1.PodDisruptionBudget]) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	w.stop = func() { cancel(); running.Wait() }
+	running.Go(func() {
+		follow(ctx, budgets, metav1.ListOptions{}, kube.Follower[policyv1.PodDisruptionBudget]{
+			Replace: func(all []*policyv1.PodDisruptionBudget) { w.change(func() { w.replace(all) }) },
+			Update:  func(b *policyv1.PodDisruptionBudget) { w.change(func() { w.update(b) }) },
+			Delete:  func(b *policyv1.PodDisruptionBudget) { w.change(func() { w.remove(b.Namespace + "/" + b.Name) }) },
+			Health:  func(err error) { w.change(func() { w.healthy = err == nil }) },
+		})
+	})
+}
+
+func (w *budgetWatch) change(apply func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	apply()
+	for listener := range w.listeners {
+		listener.nudge()
+	}
+}
+
+func (w *budgetWatch) replace(all []*policyv1.PodDisruptionBudget) {
+	w.listed, w.budgets = true, nil
+	clear(w.claims)
+	for _, b := range all {
+		w.budgets = append(w.budgets, newBudget(b))
+	}
+}
+
+func (w *budgetWatch) remove(name string) {
+	w.budgets = slices.DeleteFunc(w.budgets, func(b *budget) bool { return b.name == name })
+}
+
+func (w *budgetWatch) update(object *policyv1.PodDisruptionBudget) {
+	b := newBudget(object)
+	// Each eviction is debited in a write of its own. While the allowance is
+	// falling, a spent claim's debit may be in a version that is yet to come.
+	falling := slices.ContainsFunc(w.budgets, func(old *budget) bool { return old.name == b.name && old.allowed > b.allowed })
+	maps.DeleteFunc(w.claims, func(c *claim, _ struct{}) bool {
+		_, debited := object.Status.DisruptedPods[c.pod]
+		return c.budget.name == b.name && (debited || c.outcome == claimRefused || c.outcome == claimSpent && !falling)
+	})
+	w.remove(b.name)
+	w.budgets = append(w.budgets, b)
+}
+
+// advice is what the budgets say of a blocked pod.
+type advice struct {
+	// watching is false while changes to budgets may go unseen.
+	watching bool
+	// blocker describes the budgets that cover the pod, and is empty if none is known.
+	blocker string
+	// exempt is set if no budget stands in the way. It changes when the reason for that does.
+	exempt string
+	// claim is set if a disruption was set aside for the pod. It must be settled.
+	claim *claim
+}
+
+func (w *budgetWatch) ask(pod *corev1.Pod) advice {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	a := advice{watching: w.healthy}
+	if !w.listed {
+		return a
+	}
+	found := covering(w.budgets, pod)
+	if len(found) == 0 {
+		a.exempt = "no budget"
+		return a
+	}
+	a.blocker = describeBudgets(found)
+	switch b := found[0]; {
+	case len(found) > 1:
+	case b.exempts(pod):
+		a.exempt = b.version
+	case b.allowed > 0 && b.allowed > w.claimed(b):
+		a.claim = &claim{budget: b, pod: pod.Name}
+		w.claims[a.claim] = struct{}{}
+	}
+	return a
+}
+
+func (w *budgetWatch) claimed(b *budget) (count int) {
+	for c := range w.claims {
+		if c.budget.name == b.name {
+			count++
+		}
+	}
+	return count
+}
+
+// settle says what became of a claim. A refused one stands until the status
+// that misled us changes, so that the other blocked pods do not try in turn.
+func (w *budgetWatch) settle(c *claim, outcome claimOutcome) {
+	w.change(func() {
+		c.outcome = outcome
+		if outcome == claimUnused || outcome == claimRefused && !slices.Contains(w.budgets, c.budget) {
+			delete(w.claims, c)
+		}
+	})
+}

@@ -1,0 +1,232 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/placement"
+)
+
+// settle is how long a drain stays after its list, for a pod that the scheduler placed just before the cordon.
+const settle = 250 * time.Millisecond
+
+// drain is one attempt at emptying a node. One goroutine owns it: watches,
+// turns at the gate and replies reach it through the inbox.
+type drain struct {
+	job
+	inbox   *inbox
+	gates   gates
+	watches *budgetWatches
+	workers sync.WaitGroup
+
+	schedule schedule
+	// opened has the start of each wave that has started.
+	opened []time.Time
+	node   nodeState
+	// now is the time of the present pass over the pods, and alarm that of the next.
+	now, alarm time.Time
+
+	pods  []*pod
+	byUID map[types.UID]*pod
+	// listed is when the pods were first seen, and trouble why they cannot be seen now.
+	listed  time.Time
+	trouble error
+	// current is set once the view of the pods is known not to lag. Until then, recheck asks for such a view.
+	current bool
+	recheck func()
+	// late counts the pods that arrived since, by owner.
+	late      map[types.UID]int
+	lateTotal int
+
+	budgets map[string]*budgetWatch
+	told    told
+}
+
+func (j job) run(ctx context.Context) (outputs, error) {
+	started := j.call.Started
+	if started.IsZero() || started.After(time.Now()) {
+		started = time.Now()
+	}
+	d := &drain{
+		job: j, inbox: newInbox(),
+		gates: deps.Shared(j.deps, newGates),
+		watches: deps.Shared(j.deps, func() *budgetWatches {
+			return &budgetWatches{client: j.deps.Kube, byNamespace: map[string]*budgetWatch{}}
+		}),
+		schedule: newSchedule(started, len(j.rules.waves)), opened: []time.Time{started},
+		byUID: map[types.UID]*pod{}, late: map[types.UID]int{}, budgets: map[string]*budgetWatch{},
+		told: told{forced: map[string]bool{}},
+	}
+	working, stop := context.WithCancel(ctx)
+	defer stop()
+	d.followPods(working)
+	if j.deps.Nodes != nil {
+		defer j.deps.Nodes.Subscribe(d.nodeChanged)()
+	}
+	cause := d.loop(working)
+	stop()
+	d.workers.Wait()
+	d.inbox.close()
+	return d.conclude(ctx, cause)
+}
+
+func (d *drain) nodeChanged(old, current *corev1.Node) {
+	if name := d.call.Node.Name; old != nil && old.Name == name || current != nil && current.Name == name {
+		d.inbox.nudge()
+	}
+}
+
+// loop returns nil once the node is empty, or else why it stopped.
+func (d *drain) loop(ctx context.Context) error {
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	for first := true; ctx.Err() == nil; first = false {
+		deadlines := d.call.Deadlines()
+		if d.schedule.setDeadlines(deadlines, d.config.Force) && !first {
+			d.schedule.origin = time.Now()
+		}
+		if d.node = d.nodeState(); d.node == nodeReplaced {
+			return engine.Permanent(fmt.Errorf("another machine has taken the name %s: %w", d.call.Node.Name, engine.ErrLost))
+		}
+		d.inbox.process()
+		if d.pass(ctx) {
+			return nil
+		}
+		timer.Stop()
+		if !d.alarm.IsZero() {
+			timer.Reset(time.Until(d.alarm))
+		}
+		select {
+		case <-ctx.Done():
+		case <-deadlines.Changed:
+		case <-d.inbox.ready:
+		case <-timer.C:
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// pass does what is due, sets the alarm for what is not, and reports whether the drain is over.
+func (d *drain) pass(ctx context.Context) bool {
+	d.now, d.alarm = time.Now(), time.Time{}
+	if d.listed.IsZero() {
+		d.progress()
+		return false
+	}
+	for _, p := range d.pods {
+		d.observe(ctx, p)
+	}
+	d.openWaves()
+	over := true
+	for _, p := range d.pods {
+		if p.fate == "" && p.wave < len(d.opened) {
+			d.advance(ctx, p)
+		}
+		over = over && (p.fate != "" || d.node.dead() && p.signalled != "")
+	}
+	d.progress()
+	if !over || !d.due(d.listed.Add(settle)) {
+		return false
+	}
+	if !d.current {
+		d.recheck()
+	}
+	return d.current
+}
+
+// due reports whether a time has come, and if not makes sure of a pass when it does. A zero time never comes.
+func (d *drain) due(at time.Time) bool {
+	if at.IsZero() {
+		return false
+	}
+	if at.After(d.now) {
+		d.alarm = clock.Earlier(d.alarm, at)
+		return false
+	}
+	return true
+}
+
+// observe draws conclusions from what the watch has shown. A reply that is on its way decides first who gets the credit.
+func (d *drain) observe(ctx context.Context, p *pod) {
+	if p.fate != "" || p.inFlight {
+		return
+	}
+	deleted := p.object.DeletionTimestamp != nil
+	switch {
+	case p.signalled != "" || !deleted && !p.exited:
+	case !deleted && placement.Finished(p.object):
+		p.signalled = fateCompleted
+	case p.unsure != nil:
+		d.accept(p, *p.unsure)
+	default:
+		p.signalled = fateDeleted
+		p.unblock(d.now)
+	}
+	if p.exited {
+		d.finish(ctx, p, p.signalled)
+	} else if d.node == nodeUnwell && deleted && d.due(p.object.DeletionTimestamp.Time) {
+		d.finish(ctx, p, fateRequested)
+	}
+}
+
+// openWaves starts each wave whose forerunners have exited or used up their share.
+func (d *drain) openWaves() {
+	for len(d.opened) < len(d.rules.waves) {
+		last := len(d.opened) - 1
+		had, holds := false, false
+		for _, p := range d.pods {
+			if p.wave <= last && p.fate != fateSkipped && p.fate != fateReturned {
+				had = true
+				holds = holds || !p.exited && p.fate != fateRequested && !d.due(d.schedule.waveEnd(p.wave))
+			}
+		}
+		if holds && !d.node.dead() {
+			return
+		}
+		// A resumed drain must not start the clock of a running wave again.
+		start := d.opened[last]
+		if had {
+			start = clock.Later(start, clock.Earlier(d.now, d.schedule.waveEnd(last)))
+		}
+		d.opened = append(d.opened, start)
+	}
+}
+
+// conclude gives each remaining pod its fate, and lets go of what is shared.
+func (d *drain) conclude(ctx context.Context, cause error) (outputs, error) {
+	d.now = time.Now()
+	for _, p := range d.pods {
+		d.observe(ctx, p)
+		switch {
+		case p.fate != "":
+		case p.signalled == "":
+			d.finish(ctx, p, fateLeft)
+		case !d.node.dead():
+			d.finish(ctx, p, fateStopping)
+		default:
+			d.finish(ctx, p, fateRequested)
+		}
+	}
+	for namespace := range d.budgets {
+		d.watches.leave(namespace, d.inbox)
+	}
+	out := d.outputs()
+	if cause == nil || out.Left == 0 && !d.listed.IsZero() && d.node != nodeReplaced {
+		d.call.Progress(d.describe())
+		return out, nil
+	}
+	return out, d.failure(cause)
+}
+
+func (d *drain) podsWith(fates ...fate) []*pod {
+	return slices.DeleteFunc(slices.Clone(d.pods), func(p *pod) bool { return !slices.Contains(fates, p.fate) })
+}

@@ -1,0 +1,196 @@
+package drain
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/placement"
+)
+
+// forecast plays a drain through at its worst: no budget opens, no pod
+// completes, and each uses all its grace. Its JSON is the plan's data.
+type forecast struct {
+	Pods         int            `json:"pods"`
+	Skipped      int            `json:"skipped"`
+	Fits         bool           `json:"fits"`
+	TakesSeconds int64          `json:"takesSeconds"`
+	Dead         bool           `json:"dead"`
+	Waves        []waveForecast `json:"waves"`
+	Blocked      []string       `json:"blocked"`
+	Budgets      []string       `json:"budgets"`
+	Cut          []string       `json:"cut"`
+	Down         []string       `json:"down"`
+
+	job     job
+	survey  survey
+	node    nodeState
+	budgets map[string][]*budget
+	// late is set if pods would still be stopping when the step's time is up.
+	late bool
+	// unchecked is why Down may be incomplete.
+	unchecked error
+}
+
+type waveForecast struct {
+	Name string        `json:"name"`
+	Pods []podForecast `json:"pods"`
+}
+
+type podForecast struct {
+	Namespace    string `json:"namespace"`
+	Name         string `json:"name"`
+	GraceSeconds int64  `json:"graceSeconds"`
+	CutToSeconds int64  `json:"cutToSeconds,omitempty"`
+	BlockedBy    string `json:"blockedBy,omitempty"`
+	Forced       bool   `json:"forced,omitempty"`
+	WaitFor      bool   `json:"waitFor,omitempty"`
+}
+
+func newForecast(j job, s survey) *forecast {
+	node := j.nodeState()
+	return &forecast{
+		Skipped: s.skipped, Dead: node.dead(),
+		Waves: []waveForecast{}, Blocked: []string{}, Budgets: []string{}, Cut: []string{}, Down: []string{},
+		job: j, survey: s, node: node, budgets: map[string][]*budget{},
+	}
+}
+
+func (f *forecast) play(start time.Time) {
+	s := &f.survey.schedule
+	opened, done := start, start
+	for wave, pods := range f.survey.waves {
+		if len(pods) == 0 {
+			continue
+		}
+		w := waveForecast{Name: f.job.rules.waves[wave].name}
+		for _, pod := range pods {
+			p, gone := f.playPod(pod, wave, opened)
+			w.Pods, done = append(w.Pods, p), clock.Later(done, gone)
+		}
+		f.Waves, f.Pods = append(f.Waves, w), f.Pods+len(pods)
+		if !f.Dead {
+			opened = clock.Later(opened, clock.Earlier(done, s.waveEnd(wave)))
+		}
+	}
+	f.late = f.Pods > 0 && !s.end.IsZero() && done.After(s.end)
+	f.Fits = !f.late && len(f.Blocked) == 0 && len(f.Cut) == 0
+	f.TakesSeconds = int64(max(clock.Earlier(done, s.end).Sub(start), 0).Round(time.Second) / time.Second)
+	slices.Sort(f.Budgets)
+	f.Budgets = slices.Compact(f.Budgets)
+	slices.Sort(f.Down)
+}
+
+// playPod also returns when the drain would be done with the pod.
+func (f *forecast) playPod(pod *corev1.Pod, wave int, opened time.Time) (podForecast, time.Time) {
+	s, grace := &f.survey.schedule, f.job.rules.graceOf(pod)
+	p := podForecast{Namespace: pod.Namespace, Name: pod.Name, GraceSeconds: int64(grace / time.Second)}
+	if pod.DeletionTimestamp != nil {
+		if f.Dead {
+			return p, opened
+		}
+		return p, pod.DeletionTimestamp.Time
+	}
+	asked, forced := opened, time.Time{}
+	if p.WaitFor = !f.Dead && f.job.rules.waitFor.Match(pod); p.WaitFor {
+		asked = clock.Later(asked, s.lastMoment(wave, grace, s.end))
+	}
+	if p.BlockedBy = f.debit(pod); p.BlockedBy != "" {
+		forced = s.forceAt(wave, grace, opened)
+	} else if pin := pinnedBy(pod); pin != "" {
+		p.BlockedBy, forced = "annotation "+pin, s.unpinAt(wave, grace, opened)
+	}
+	if p.BlockedBy != "" {
+		f.Blocked = append(f.Blocked, placement.Name(pod))
+		if f.node == nodeOff && f.job.config.Force != forceNever {
+			forced = opened
+		}
+		if p.Forced = !forced.IsZero() && !forced.After(clock.Earlier(forced, s.end)); !p.Forced {
+			return p, s.end
+		}
+		asked = clock.Later(asked, forced)
+	}
+	if f.Dead {
+		return p, asked
+	}
+	given := s.cut(wave, grace, asked)
+	if given < grace {
+		p.CutToSeconds, f.Cut = int64(given/time.Second), append(f.Cut, placement.Name(pod))
+	}
+	return p, asked.Add(given)
+}
+
+// debit takes the pod's eviction from its budget, or says what refuses it.
+func (f *forecast) debit(pod *corev1.Pod) string {
+	found := covering(f.budgets[pod.Namespace], pod)
+	if len(found) == 0 || len(found) == 1 && found[0].exempts(pod) {
+		return ""
+	}
+	if len(found) == 1 && found[0].allowed > 0 {
+		found[0].allowed--
+		return ""
+	}
+	for _, b := range found {
+		f.Budgets = append(f.Budgets, b.name)
+	}
+	return describeBudgets(found)
+}
+
+func (f *forecast) render() (engine.Plan, error) {
+	plan := engine.Plan{Takes: time.Duration(f.TakesSeconds) * time.Second}
+	plan.Summary = fmt.Sprintf("Evict %s in %s, taking up to %s", phrase.Count(f.Pods, "pod"), phrase.Count(len(f.Waves), "wave"), plan.Takes)
+	if f.Pods == 0 {
+		plan.Summary = "No pods to evict"
+	}
+	if f.Skipped > 0 {
+		plan.Summary += "; leave " + phrase.Count(f.Skipped, "pod") + " in place"
+	}
+	for _, w := range f.Waves {
+		var names []string
+		for _, p := range w.Pods {
+			names = append(names, p.Namespace+"/"+p.Name)
+			plan.Warnings = append(plan.Warnings, p.warnings()...)
+			if p.WaitFor {
+				names[len(names)-1] += " (may run to completion)"
+			}
+		}
+		plan.Details = append(plan.Details, fmt.Sprintf("Wave %s, %s: %s", w.Name, phrase.Count(len(names), "pod"), listSome(names)))
+	}
+	if f.Dead {
+		plan.Details = append(plan.Details, "The node is dead, so its pods are not waited for")
+	}
+	if len(f.Down) > 0 {
+		plan.Warnings = append(plan.Warnings, "Deployments with all their ready pods on this node would go down: "+strings.Join(f.Down, ", "))
+	}
+	if f.late {
+		plan.Warnings = append(plan.Warnings, "Pods that use all of their grace period would not be gone by the deadline")
+	}
+	if f.unchecked != nil {
+		plan.Warnings = append(plan.Warnings, "Cannot tell which Deployments would go down: "+f.unchecked.Error())
+	}
+	var err error
+	plan.Data, err = json.Marshal(f)
+	return plan, err
+}
+
+func (p podForecast) warnings() []string {
+	var lines []string
+	name := p.Namespace + "/" + p.Name
+	switch {
+	case p.Forced:
+		lines = append(lines, fmt.Sprintf("%s is blocked by %s, and would be forced unless that gives way", name, p.BlockedBy))
+	case p.BlockedBy != "":
+		lines = append(lines, fmt.Sprintf("%s is blocked by %s, and would be left behind unless that gives way", name, p.BlockedBy))
+	}
+	if p.CutToSeconds > 0 {
+		lines = append(lines, fmt.Sprintf("%s would have its grace period cut from %ds to %ds", name, p.GraceSeconds, p.CutToSeconds))
+	}
+	return lines
+}

@@ -1,0 +1,114 @@
+package drain
+
+import (
+	"errors"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/placement"
+)
+
+// job is one step's view of one node: what running, planning and estimating have in common.
+type job struct {
+	deps   *deps.Deps
+	call   *engine.Call
+	config config
+	rules  rules
+}
+
+func newJob(d *deps.Deps, call *engine.Call, c config) (job, error) {
+	if call.Node.Name == "" {
+		// An empty name would select every pod that is not scheduled yet.
+		return job{}, engine.Permanent(errors.New("the instance has no Node to drain"))
+	}
+	r, err := c.compile()
+	return job{d, call, c, r}, engine.Permanent(err)
+}
+
+func (j job) onNode() metav1.ListOptions { return placement.OnNode(j.call.Node.Name) }
+
+func fromCache(options metav1.ListOptions) metav1.ListOptions {
+	options.ResourceVersion = "0"
+	return options
+}
+
+// waveOf returns the index of the pod's wave, or false if the drain leaves the pod alone.
+func (j job) waveOf(pod *corev1.Pod) (int, bool) {
+	if placement.Own(j.deps, pod) || placement.Finished(pod) {
+		return 0, false
+	}
+	return j.rules.waveOf(pod)
+}
+
+// nodeState says whether anything on the node can still stop a pod.
+type nodeState int
+
+const (
+	// nodeAlive has a working kubelet.
+	nodeAlive nodeState = iota
+	// nodeUnwell has a kubelet that says it is not ready. It may still stop pods, or never.
+	nodeUnwell
+	// nodeSilent has none that we can hear, though its pods may still run.
+	nodeSilent
+	// nodeOff is known to run nothing.
+	nodeOff
+	// nodeReplaced has lost its name to another machine, whose pods are not ours to drain.
+	nodeReplaced
+)
+
+// dead reports whether waiting for a pod to exit is of no use.
+func (s nodeState) dead() bool { return s >= nodeSilent }
+
+func (j job) nodeState() nodeState {
+	node, known := j.cachedNode()
+	event := j.call.Event
+	switch state := event.Attributes["state"]; {
+	case node != nil && j.isSuccessor(node):
+		return nodeReplaced
+	case event.Type == engine.InstanceStateChange && !event.Drill && (state == "stopped" || state == "terminated"):
+		return nodeOff
+	case node != nil:
+		return kubeletState(node)
+	case known:
+		return nodeSilent
+	}
+	return nodeAlive
+}
+
+// isSuccessor tells another machine from ours registering again, which changes the Node's UID but not its boot ID.
+func (j job) isSuccessor(node *corev1.Node) bool {
+	ours := j.call.Node
+	return ours.UID != "" && string(node.UID) != ours.UID && (ours.BootID == "" || node.Status.NodeInfo.BootID != ours.BootID)
+}
+
+// cachedNode also reports whether the cache can speak of the Node at all.
+func (j job) cachedNode() (node *corev1.Node, known bool) {
+	if j.deps.Nodes == nil {
+		return nil, false
+	}
+	select {
+	case <-j.deps.Nodes.Synced():
+		known = true
+	default:
+	}
+	node = j.deps.Nodes.Get(j.call.Node.Name)
+	return node, known || node != nil
+}
+
+func kubeletState(node *corev1.Node) nodeState {
+	for _, c := range node.Status.Conditions {
+		switch {
+		case c.Type != corev1.NodeReady, c.Status == corev1.ConditionTrue:
+		case c.Status != corev1.ConditionFalse:
+			return nodeSilent
+		// In its own graceful shutdown a kubelet says NotReady and goes on stopping pods.
+		case !strings.Contains(c.Message, "shutting down"):
+			return nodeUnwell
+		}
+	}
+	return nodeAlive
+}

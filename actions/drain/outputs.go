@@ -1,0 +1,115 @@
+package drain
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/placement"
+)
+
+// fate is what became of a pod.
+type fate string
+
+const (
+	fateEvicted   fate = "evicted"
+	fateForced    fate = "forced"
+	fateCompleted fate = "completed"
+	fateDeleted   fate = "deleted"
+	fateRequested fate = "requested"
+	fateStopping  fate = "stopping"
+	fateLeft      fate = "left"
+	fateSkipped   fate = "skipped"
+	fateReturned  fate = "returned"
+)
+
+const (
+	// mostReported is the length at which the list of pods stops taking those that stay.
+	mostReported = 500
+	// mostNamed is how many pods an error or a warning names.
+	mostNamed = 10
+)
+
+type outputs struct {
+	Total     int         `json:"total" doc:"How many pods had to leave."`
+	Evicted   int         `json:"evicted" doc:"Pods that were evicted and are gone."`
+	Forced    int         `json:"forced" doc:"Pods that were stopped in spite of a budget, an annotation or an error, and are gone."`
+	Completed int         `json:"completed" doc:"Pods that finished by themselves."`
+	Deleted   int         `json:"deleted" doc:"Pods that something else deleted, such as an earlier attempt."`
+	Requested int         `json:"requested" doc:"Pods of a dead node, which were asked to leave and not waited for."`
+	Left      int         `json:"left" doc:"Pods that were not gone in time. Any of these fails the step."`
+	Skipped   int         `json:"skipped" doc:"Pods that stay on purpose, or that came back to the node."`
+	Pods      []podOutput `json:"pods" doc:"Each pod's fate."`
+}
+
+type podOutput struct {
+	Namespace      string  `json:"namespace" doc:"The pod's namespace."`
+	Name           string  `json:"name" doc:"The pod's name."`
+	Fate           fate    `json:"fate" enum:"evicted,forced,completed,deleted,requested,stopping,left,skipped,returned" doc:"What became of the pod."`
+	BlockedBy      string  `json:"blockedBy,omitempty" doc:"What last blocked the pod, as in \"budget web/api\"."`
+	BlockedSeconds float64 `json:"blockedSeconds,omitempty" doc:"How long the pod was blocked."`
+	GraceSeconds   int64   `json:"graceSeconds,omitempty" doc:"The grace period that the pod was given."`
+}
+
+func (d *drain) outputs() outputs {
+	out := outputs{Pods: make([]podOutput, 0, len(d.pods))}
+	counters := map[fate]*int{
+		fateEvicted: &out.Evicted, fateForced: &out.Forced, fateCompleted: &out.Completed, fateDeleted: &out.Deleted,
+		fateRequested: &out.Requested, fateStopping: &out.Left, fateLeft: &out.Left,
+		fateSkipped: &out.Skipped, fateReturned: &out.Skipped,
+	}
+	for _, p := range d.pods {
+		*counters[p.fate]++
+		out.Pods = append(out.Pods, podOutput{
+			Namespace: p.object.Namespace, Name: p.object.Name, Fate: p.fate, BlockedBy: p.blocker.text,
+			BlockedSeconds: math.Round(p.blockedFor.Seconds()*10) / 10, GraceSeconds: int64(p.given / time.Second),
+		})
+	}
+	out.Total = len(d.pods) - out.Skipped
+	return out
+}
+
+// failure names the pods that are left behind, and why.
+func (d *drain) failure(cause error) error {
+	if d.node == nodeReplaced {
+		return cause
+	}
+	if d.listed.IsZero() {
+		return fmt.Errorf("listing the pods of node %s: %w: %w", d.call.Node.Name, cmp.Or(d.trouble, errNoAnswer), cause)
+	}
+	// Those that were never signalled matter most.
+	left := append(d.podsWith(fateLeft), d.podsWith(fateStopping)...)
+	var reasons []string
+	for _, p := range left {
+		reasons = append(reasons, fmt.Sprintf("%s (%s)", placement.Name(p.object), d.whyLeft(p)))
+	}
+	text := listSome(reasons)
+	if d.told.deletion != "" {
+		text += "; deleting failed with " + d.told.deletion
+	}
+	if d.trouble != nil {
+		text += "; cannot watch pods: " + shorten(d.trouble.Error())
+	}
+	return fmt.Errorf("%s left on node %s: %s: %w", phrase.Count(len(left), "pod"), d.call.Node.Name, text, cause)
+}
+
+func (d *drain) whyLeft(p *pod) string {
+	switch {
+	case p.signalled != "":
+		return fmt.Sprintf("still stopping, with a grace period of %s", p.given)
+	case p.blocker.text != "":
+		return "blocked by " + p.blocker.text
+	case p.wave >= len(d.opened):
+		return "wave " + d.rules.waves[p.wave].name + " had not started"
+	case p.waitFor:
+		return "still running, as waitFor allows"
+	}
+	return "not asked in time"
+}
+
+func listSome(items []string) string {
+	return strings.Join(items[:min(len(items), mostNamed)], ", ") + andMore(len(items)-mostNamed)
+}

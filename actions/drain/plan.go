@@ -1,0 +1,116 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/placement"
+)
+
+// survey is the node's pods as a drain would sort them now.
+type survey struct {
+	waves    [][]*corev1.Pod
+	skipped  int
+	schedule schedule
+}
+
+func (j job) survey(ctx context.Context, start time.Time) (survey, error) {
+	s := survey{waves: make([][]*corev1.Pod, len(j.rules.waves)), schedule: newSchedule(start, len(j.rules.waves))}
+	s.schedule.setDeadlines(j.call.Deadlines(), j.config.Force)
+	_, err := j.deps.Kube.Pods("").Each(ctx, fromCache(j.onNode()), func(pod *corev1.Pod) {
+		strip(pod)
+		wave, leaves := j.waveOf(pod)
+		if !leaves {
+			s.skipped++
+			return
+		}
+		s.waves[wave] = append(s.waves[wave], pod)
+		s.schedule.add(wave, j.rules.graceOf(pod))
+	})
+	if err != nil {
+		return s, fmt.Errorf("listing the pods of node %s: %w", j.call.Node.Name, err)
+	}
+	return s, nil
+}
+
+// needs is the time in which each wave can have its longest grace period.
+func (j job) needs(ctx context.Context) time.Duration {
+	total := slack + lead
+	if j.nodeState().dead() {
+		return total
+	}
+	// The estimate is asked for inside a notice, and is not worth much of it.
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	s, err := j.survey(ctx, time.Now())
+	if err != nil {
+		return 0
+	}
+	for _, need := range s.schedule.needs {
+		total += need
+	}
+	return total
+}
+
+func (j job) plan(ctx context.Context) (engine.Plan, error) {
+	start := clock.Later(time.Now(), j.call.Started)
+	s, err := j.survey(ctx, start)
+	if err != nil {
+		return engine.Plan{}, err
+	}
+	byNamespace := map[string][]*corev1.Pod{}
+	for _, pod := range slices.Concat(s.waves...) {
+		byNamespace[pod.Namespace] = append(byNamespace[pod.Namespace], pod)
+	}
+	f := newForecast(j, s)
+	for namespace, pods := range byNamespace {
+		budgets, err := j.deps.Kube.Budgets(namespace).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return engine.Plan{}, fmt.Errorf("listing the disruption budgets of namespace %s: %w", namespace, err)
+		}
+		for _, b := range budgets {
+			f.budgets[namespace] = append(f.budgets[namespace], newBudget(b))
+		}
+		down, err := j.goingDown(ctx, namespace, pods)
+		if err != nil {
+			f.unchecked = err
+		}
+		f.Down = append(f.Down, down...)
+	}
+	f.play(start)
+	return f.render()
+}
+
+// goingDown names the namespace's Deployments that have no ready pod but these.
+func (j job) goingDown(ctx context.Context, namespace string, pods []*corev1.Pod) ([]string, error) {
+	ready := map[string]int32{}
+	for _, pod := range pods {
+		owner := metav1.GetControllerOfNoCopy(pod)
+		if owner == nil || owner.Kind != "ReplicaSet" || !placement.Ready(pod) || pod.DeletionTimestamp != nil {
+			continue
+		}
+		// A Deployment names its ReplicaSets after itself and this label, which saves reading them.
+		if name, ok := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok {
+			ready[name]++
+		}
+	}
+	if len(ready) == 0 {
+		return nil, nil
+	}
+	var down []string
+	_, err := j.deps.Kube.Deployments(namespace).Each(ctx, metav1.ListOptions{}, func(d *appsv1.Deployment) {
+		if here := ready[d.Name]; here > 0 && here >= d.Status.ReadyReplicas {
+			down = append(down, namespace+"/"+d.Name)
+		}
+	})
+	return down, err
+}

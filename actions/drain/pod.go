@@ -1,0 +1,56 @@
+package drain
+
+import (
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+	corev1 "k8s.io/api/core/v1"
+)
+
+// pod is one UID's way off the node.
+type pod struct {
+	object *corev1.Pod
+	wave   int
+	// grace is what the pod should get, and given what it was signalled with.
+	grace, given time.Duration
+	waitFor      bool
+
+	// fate is empty until the drain has finished with the pod.
+	fate fate
+	// signalled is the fate that the pod will have once it has exited; empty until it is stopping.
+	signalled fate
+	exited    bool
+
+	// queued is set while the pod waits for a turn at the gate, and inFlight from then until the reply.
+	queued, inFlight bool
+	// unsure is a request that failed in a way that leaves its effect open.
+	unsure *request
+	// requests counts all that were sent, and failures those since the kind of trouble last changed.
+	requests, failures int
+	lastReply, retryAt time.Time
+	// deleting is set once deletion has been tried in place of eviction.
+	deleting bool
+
+	claim *claim
+	// exempt is the last [advice] of that name that the pod acted on.
+	exempt string
+
+	// blocker is the latest one, and is kept after it has given way.
+	blocker      blocker
+	blockedSince time.Time
+	blockedFor   time.Duration
+
+	span trace.Span
+}
+
+// pending reports whether the pod has yet to be signalled.
+func (p *pod) pending() bool { return p.fate == "" && p.signalled == "" && !p.exited }
+
+func (p *pod) blocked() bool { return !p.blockedSince.IsZero() }
+
+func (p *pod) unblock(now time.Time) {
+	if p.blocked() {
+		p.blockedFor += now.Sub(p.blockedSince)
+		p.blockedSince = time.Time{}
+	}
+}

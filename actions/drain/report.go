@@ -1,0 +1,181 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/placement"
+)
+
+// progressEvery spaces out progress lines, each of which may cost a write to the Node.
+const progressEvery = time.Second
+
+// told is what a drain has already said, so that it does not repeat itself.
+type told struct {
+	line   string
+	lineAt time.Time
+	// forced has the blockers that a Node Event has named.
+	forced map[string]bool
+	// deletion is why the last failed deletion failed.
+	deletion string
+}
+
+// begin starts the pod's span, once.
+func (d *drain) begin(ctx context.Context, p *pod) {
+	if p.span != nil {
+		return
+	}
+	tracer := trace.SpanFromContext(ctx).TracerProvider().Tracer("lastcall")
+	_, p.span = tracer.Start(ctx, "pod "+placement.Name(p.object), trace.WithAttributes(
+		attribute.String("k8s.namespace.name", p.object.Namespace),
+		attribute.String("k8s.pod.name", p.object.Name),
+		attribute.String("lastcall.pod.wave", d.rules.waves[p.wave].name),
+	))
+}
+
+// finish gives a pod its fate and ends its span.
+func (d *drain) finish(ctx context.Context, p *pod, f fate) {
+	d.begin(ctx, p)
+	d.settleClaim(p, claimUnused)
+	p.fate = f
+	p.unblock(d.now)
+	p.span.SetAttributes(attribute.String("lastcall.pod.fate", string(f)))
+	if p.given > 0 {
+		p.span.SetAttributes(attribute.Int64("lastcall.pod.grace_seconds", int64(p.given/time.Second)))
+	}
+	if p.blocker.text != "" {
+		p.span.SetAttributes(
+			attribute.String("lastcall.pod.blocked_by", p.blocker.text),
+			attribute.Float64("lastcall.pod.blocked_seconds", p.blockedFor.Seconds()),
+		)
+	}
+	if f == fateLeft || f == fateStopping {
+		p.span.SetStatus(codes.Error, d.whyLeft(p))
+	}
+	p.span.End()
+	p.span = nil
+}
+
+// block records what keeps a pod on the node, and tells of it when it is of a new kind.
+func (d *drain) block(p *pod, b blocker) {
+	news := b.kind != p.blocker.kind
+	p.blocker = b
+	if !p.blocked() {
+		p.blockedSince = d.now
+	}
+	if news {
+		d.call.Log.Info("A pod is blocked", "pod", placement.Name(p.object), "blockedBy", b.text)
+		d.podEvent(p, corev1.EventTypeWarning, "EvictionBlocked", "Cannot leave node "+d.call.Node.Name+": blocked by "+b.text)
+	}
+}
+
+// announce tells of a pod that has just been signalled.
+func (d *drain) announce(p *pod) {
+	name, grace := placement.Name(p.object), fmt.Sprintf("a grace period of %s", p.given)
+	if p.given < p.grace {
+		grace += fmt.Sprintf(", cut from %s", p.grace)
+	}
+	if p.signalled == fateEvicted {
+		if p.given < p.grace {
+			d.call.Log.Info("Evicted a pod with a shorter grace period", "pod", name, "grace", p.given, "wanted", p.grace)
+		} else {
+			d.call.Log.Debug("Evicted a pod", "pod", name, "grace", p.given)
+		}
+		d.podEvent(p, corev1.EventTypeNormal, "Evicted", fmt.Sprintf("Evicted from node %s for %s, with %s", d.call.Node.Name, d.call.Event.Type, grace))
+		return
+	}
+	d.call.Log.Warn("Forced a blocked pod off the node", "pod", name, "blockedBy", p.blocker.text, "blockedFor", p.blockedFor.Round(time.Millisecond), "grace", p.given)
+	d.deps.Reporter.PodForced(p.blocker.kind)
+	message := fmt.Sprintf("Pod %s was blocked by %s and had no time left to wait: it was stopped with %s", name, p.blocker.text, grace)
+	d.podEvent(p, corev1.EventTypeWarning, "PodForced", message)
+	// The text of an error may differ for each pod.
+	key := p.blocker.text
+	if p.blocker.kind == byError {
+		key = byError
+	}
+	if !d.told.forced[key] {
+		d.told.forced[key] = true
+		d.deps.Reporter.NodeEvent(d.call.Node, corev1.EventTypeWarning, "PodForced", message)
+	}
+}
+
+func (d *drain) podEvent(p *pod, eventType, reason, message string) {
+	if d.config.PodEvents {
+		d.deps.Reporter.PodEvent(p.object, eventType, reason, message)
+	}
+}
+
+func (d *drain) deletionFailed(p *pod, why blocker) {
+	if d.told.deletion == "" {
+		d.call.Log.Warn("Cannot delete a blocked pod; trying again", "pod", placement.Name(p.object), "cause", why.text)
+	}
+	d.told.deletion = why.text
+}
+
+func (d *drain) setTrouble(err error) {
+	if err != nil && d.trouble == nil {
+		d.call.Log.Warn("Cannot follow the node's pods; trying again", "error", err)
+	}
+	d.trouble = err
+}
+
+func (d *drain) progress() {
+	if d.listed.IsZero() && d.trouble == nil {
+		return
+	}
+	if line := d.describe(); line != d.told.line && (d.told.line == "" || d.due(d.told.lineAt.Add(progressEvery))) {
+		d.told.line, d.told.lineAt = line, d.now
+		d.call.Progress(line)
+	}
+}
+
+// describe says in one line how far the drain is and what it waits for.
+func (d *drain) describe() string {
+	if d.listed.IsZero() {
+		return "cannot list the node's pods: " + shorten(d.trouble.Error())
+	}
+	var total, gone, requested int
+	var blocked, running []*pod
+	for _, p := range d.pods {
+		switch {
+		case p.fate == fateSkipped || p.fate == fateReturned:
+			continue
+		case p.exited:
+			gone++
+		case p.signalled != "":
+			requested++
+		case p.blocked():
+			blocked = append(blocked, p)
+		case p.waitFor:
+			running = append(running, p)
+		}
+		total++
+	}
+	line := fmt.Sprintf("%d of %s gone", gone, phrase.Count(total, "pod"))
+	if d.node.dead() && requested > 0 {
+		line += fmt.Sprintf("; %d requested, but the node is dead", requested)
+	}
+	switch {
+	case len(blocked) > 0:
+		line += fmt.Sprintf("; %s blocked by %s%s", placement.Name(blocked[0].object), blocked[0].blocker.text, andMore(len(blocked)-1))
+	case len(running) > 0:
+		line += fmt.Sprintf("; waiting for %s to complete%s", placement.Name(running[0].object), andMore(len(running)-1))
+	case d.trouble != nil:
+		line += "; cannot watch pods: " + shorten(d.trouble.Error())
+	}
+	return line
+}
+
+func andMore(n int) string {
+	if n <= 0 {
+		return ""
+	}
+	return fmt.Sprintf(", and %d more", n)
+}

@@ -1,0 +1,123 @@
+package drain
+
+import (
+	"time"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/clock"
+)
+
+const (
+	// imminent is how near a hard deadline must be for waiting to make no more sense.
+	imminent = 10 * time.Minute
+	// slack is the time that a kubelet needs, after a grace period, to report a pod gone.
+	slack = 2 * time.Second
+	// lead is the time that a request needs to get through.
+	lead = time.Second
+)
+
+// schedule divides a drain's time among its waves. It reads no clock. A zero
+// time, here and in what it returns, means never.
+type schedule struct {
+	// origin is where the time that is divided begins.
+	origin time.Time
+	// end is when the step's time is up. It paces the waves.
+	end time.Time
+	// limit is the deadline that may cut grace periods and, with mayForce, delete blocked pods.
+	limit    time.Time
+	mayForce bool
+	// needs has the time that each wave would like, and zero for one without pods.
+	needs []time.Duration
+}
+
+func newSchedule(origin time.Time, waves int) schedule {
+	return schedule{origin: origin, needs: make([]time.Duration, waves)}
+}
+
+// setDeadlines reports whether that changed anything.
+func (s *schedule) setDeadlines(d engine.Deadlines, force string) bool {
+	end, limit := clock.Earlier(d.Step, d.Hard), d.Hard
+	// Giving up just before a hard deadline would leave no time to try again.
+	if force == forceAny || !d.Hard.IsZero() && d.Hard.Sub(end) < imminent {
+		limit = end
+	}
+	changed := !end.Equal(s.end) || !limit.Equal(s.limit)
+	s.end, s.limit, s.mayForce = end, limit, force != forceNever && !limit.IsZero()
+	return changed
+}
+
+func (s *schedule) add(wave int, grace time.Duration) {
+	s.needs[wave] = max(s.needs[wave], grace+slack+lead)
+}
+
+// share returns when a wave must be over for the later ones to finish by the
+// deadline. Each of those is kept what it needs, up to a quarter of the whole
+// time, and together up to half.
+func (s *schedule) share(wave int, deadline time.Time) time.Time {
+	if deadline.IsZero() {
+		return deadline
+	}
+	waves := 0
+	for _, need := range s.needs {
+		if need > 0 {
+			waves++
+		}
+	}
+	most := max(deadline.Sub(s.origin), 0) / time.Duration(max(4, 2*(waves-1)))
+	for _, need := range s.needs[wave+1:] {
+		deadline = deadline.Add(-min(need, most))
+	}
+	return deadline
+}
+
+// waveEnd is when the next wave starts even if this one has not exited.
+func (s *schedule) waveEnd(wave int) time.Time { return s.share(wave, s.end) }
+
+// stopBy is when a wave's containers must have stopped for its pods to be gone within its share.
+func (s *schedule) stopBy(wave int, deadline time.Time) time.Time {
+	margin := min(slack, max(deadline.Sub(s.origin), 0)/10)
+	return s.share(wave, deadline).Add(-margin)
+}
+
+// lastMoment is the latest time to ask a pod to leave that gives it all its grace.
+func (s *schedule) lastMoment(wave int, grace time.Duration, deadline time.Time) time.Time {
+	if deadline.IsZero() {
+		return deadline
+	}
+	return s.stopBy(wave, deadline).Add(-grace - lead)
+}
+
+// forceAt is when a blocked pod is deleted, in a wave that opened at the given time.
+func (s *schedule) forceAt(wave int, grace time.Duration, opened time.Time) time.Time {
+	if !s.mayForce {
+		return time.Time{}
+	}
+	half := opened.Add(s.share(wave, s.limit).Sub(opened) / 2)
+	return clock.Later(half, s.lastMoment(wave, grace, s.limit))
+}
+
+// unpinAt is when an annotation stops holding a pod.
+func (s *schedule) unpinAt(wave int, grace time.Duration, opened time.Time) time.Time {
+	if !s.mayForce {
+		return time.Time{}
+	}
+	return clock.Earlier(s.limit.Add(-imminent), s.forceAt(wave, grace, opened))
+}
+
+// missed reports whether too little of a wave's share is left for any grace at all.
+func (s *schedule) missed(wave int, now time.Time) bool {
+	return !s.limit.IsZero() && s.stopBy(wave, s.limit).Sub(now) < time.Second
+}
+
+// cut returns the grace period for a pod that is signalled now.
+func (s *schedule) cut(wave int, grace time.Duration, now time.Time) time.Duration {
+	if s.limit.IsZero() {
+		return grace
+	}
+	if s.missed(wave, now) {
+		// The order of the waves is lost, so the pod may as well have all the time there is.
+		wave = len(s.needs) - 1
+	}
+	room := s.stopBy(wave, s.limit).Sub(now).Truncate(time.Second)
+	return min(grace, max(room, time.Second))
+}

@@ -1,0 +1,56 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/deps"
+)
+
+type labelConfig struct {
+	Labels map[string]string `json:"labels" required:"true" doc:"The labels to set. A value has at most 63 letters, digits, dashes, dots and underscores."`
+	values
+}
+
+func (c labelConfig) validate() error {
+	var faults []error
+	for _, key := range slices.Sorted(maps.Keys(c.Labels)) {
+		faults = append(faults, checkKey("labels."+key, key), c.checkValue("labels."+key, c.Labels[key]))
+	}
+	return errors.Join(faults...)
+}
+
+func (c labelConfig) set() labels.Set {
+	set := labels.Set{}
+	for key, value := range c.Labels {
+		set[key] = c.clean(value)
+	}
+	return set
+}
+
+// Label returns the label action.
+func Label(d *deps.Deps) *engine.Action {
+	return engine.Define(engine.Definition[labelConfig, edited]{
+		Name:     "label",
+		Summary:  "Sets labels on the node.",
+		Doc:      "If the event ends and the machine stays, each label goes back to what it was.",
+		Traits:   editing,
+		Validate: labelConfig.validate,
+		Run: func(ctx context.Context, call *engine.Call, c labelConfig) (edited, error) {
+			changed, err := d.Editor.Edit(ctx, call, deps.Change{Labels: c.set()})
+			if err != nil {
+				return edited{}, fmt.Errorf("labelling %s with %s: %w", call.Node.Name, c.set(), err)
+			}
+			return edited{changed}, nil
+		},
+		Plan: func(_ context.Context, call *engine.Call, c labelConfig) (engine.Plan, error) {
+			return engine.Plan{Summary: fmt.Sprintf("label %s with %s", call.Node.Name, c.set())}, nil
+		},
+	})
+}
