@@ -1,0 +1,111 @@
+package capacity
+
+import (
+	"maps"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/placement"
+)
+
+const (
+	// nodeLabel has the UID of the Node that is leaving, and eventLabel and drillLabel tell its runs apart.
+	nodeLabel  = "lastcall.dev/placeholder"
+	eventLabel = "lastcall.dev/event"
+	drillLabel = "lastcall.dev/drill"
+	// podLabel has the UID of the pod that a placeholder stands for, and podAnnotation its name.
+	podLabel      = "lastcall.dev/placeholder-for"
+	podAnnotation = podLabel
+)
+
+// marks are the labels of one run's placeholders.
+func marks(call *engine.Call) labels.Set {
+	return labels.Set{nodeLabel: call.Node.UID, eventLabel: string(call.Event.Type), drillLabel: strconv.FormatBool(call.Event.Drill)}
+}
+
+// placeholder builds a pod that the scheduler treats like the given one. It has
+// none of that pod's labels, so no Service or budget takes it for the real thing.
+func (s *search) placeholder(pod *corev1.Pod, hasDisk bool) *corev1.Pod {
+	const nobody = 65535
+	node, requests := s.call.Node, requestsOf(&pod.Spec)
+	p := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			GenerateName: "lastcall-placeholder-", Namespace: s.config.namespace(s.deps),
+			Labels: labels.Merge(marks(s.call), labels.Set{podLabel: string(pod.UID), "sidecar.istio.io/inject": "false"}),
+			Annotations: map[string]string{
+				podAnnotation: placement.Name(pod), "linkerd.io/inject": "disabled",
+			},
+			// The garbage collector removes it with the Node, whatever has become of lastcall.
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: types.UID(node.UID)}},
+		},
+		Spec: corev1.PodSpec{
+			SchedulerName: pod.Spec.SchedulerName, Tolerations: pod.Spec.Tolerations,
+			// This is also its age limit: see abandoned.
+			ActiveDeadlineSeconds:         new(int64((s.config.MaxWait + time.Minute) / time.Second)),
+			TerminationGracePeriodSeconds: new(int64(0)),
+			AutomountServiceAccountToken:  new(false), EnableServiceLinks: new(false),
+			SecurityContext: &corev1.PodSecurityContext{
+				RunAsNonRoot: new(true), RunAsUser: new(int64(nobody)),
+				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			},
+			Containers: []corev1.Container{{
+				Name: "placeholder", Image: s.config.Image,
+				// GPUs and huge pages must have a limit, and a namespace's default limit could be too low.
+				Resources: corev1.ResourceRequirements{Requests: requests, Limits: requests},
+				SecurityContext: &corev1.SecurityContext{
+					AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
+					Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+				},
+			}},
+		},
+	}
+	copyRules(p, pod, node, hasDisk)
+	return p
+}
+
+// requestsOf is what the scheduler sets aside for a pod.
+func requestsOf(spec *corev1.PodSpec) corev1.ResourceList {
+	running, peak := corev1.ResourceList{}, corev1.ResourceList{}
+	for _, c := range spec.InitContainers {
+		// An init container runs beside the sidecars that were started before it.
+		during := sum(running, c.Resources.Requests)
+		if c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			running = during
+		}
+		raise(peak, during)
+	}
+	for _, c := range spec.Containers {
+		running = sum(running, c.Resources.Requests)
+	}
+	raise(peak, running)
+	if spec.Resources != nil {
+		maps.Copy(peak, spec.Resources.Requests)
+	}
+	return sum(peak, spec.Overhead)
+}
+
+func sum(lists ...corev1.ResourceList) corev1.ResourceList {
+	total := corev1.ResourceList{}
+	for _, list := range lists {
+		for name, quantity := range list {
+			sofar := total[name]
+			sofar.Add(quantity)
+			total[name] = sofar
+		}
+	}
+	return total
+}
+
+func raise(peak, to corev1.ResourceList) {
+	for name, quantity := range to {
+		if quantity.Cmp(peak[name]) > 0 {
+			peak[name] = quantity
+		}
+	}
+}
