@@ -1,0 +1,91 @@
+// Package pipelines turns YAML files into checked pipelines.
+//
+// [Load] is the one loader behind both validating and running. [Schema],
+// [Reference] and [Describe] document the same definitions that it checks
+// against, and [Shipped] holds the default and example pipelines.
+package pipelines
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/lastcall-dev/lastcall/engine"
+)
+
+// Options say what a configuration may use, and how strictly to load it.
+type Options struct {
+	// Actions and Sources are those compiled in.
+	Actions []*engine.Action
+	Sources []*engine.SourceType
+
+	// Validating is for checking a configuration away from where it runs. An
+	// unset variable or a missing file is then a warning and stays as written,
+	// and a plugin that cannot start is an error. Otherwise it is the reverse.
+	Validating bool
+	// LookupEnv replaces [os.LookupEnv].
+	LookupEnv func(name string) (string, bool)
+	// NoFiles treats every ${file:} as missing, for a configuration that must not read this machine's files.
+	NoFiles bool
+
+	// DetectSource, if set, supplies the source for a configuration that names none.
+	DetectSource func(ctx context.Context) (Source, error)
+	// OpenPlugin starts a plugin and returns its actions, named without the
+	// plugin's prefix, or an error that names the plugin. It is called for all
+	// plugins at once. Stopping them is the caller's job, also if loading
+	// fails. If it is nil, no plugin is started and their steps are not checked.
+	OpenPlugin func(ctx context.Context, plugin Plugin) ([]*engine.Action, error)
+	// LatePlugin supplies an action of a plugin that could not start, in the
+	// hope that it will. Its settings are passed on unchecked. If it is nil, such steps fail.
+	LatePlugin func(plugin, action string) *engine.Action
+}
+
+// Config is a configuration that has no errors.
+type Config struct {
+	// Role is that of the sources, and [engine.Agent] if there are none.
+	Role    engine.Role
+	Sources []Source
+	Plugins []Plugin
+	// PluginActions are those of the plugins that started, named PLUGIN/ACTION.
+	PluginActions []*engine.Action
+	// Pipelines are in the order in which they are matched.
+	Pipelines []*engine.Pipeline
+	// Steps has every step of every pipeline.
+	Steps []StaticStep
+}
+
+// Source is a configured source.
+type Source struct {
+	Type *engine.SourceType
+	// Settings are in the form that [engine.Field.Normalize] gives.
+	Settings json.RawMessage
+}
+
+// Plugin is a plugin's declaration.
+type Plugin struct {
+	Name    string
+	Command []string
+	// ReadEnv gives the environment, with each ${file:} read again.
+	ReadEnv func() (map[string]string, error)
+	// Redact hides in a text every secret that has been in the environment.
+	Redact func(string) string
+	// SHA256 is the program's checksum in lower-case hexadecimal, or empty.
+	SHA256       string
+	StartTimeout time.Duration
+
+	env *pluginEnv
+}
+
+// StaticStep is what is known of a step before any event, as the Warm function of its action needs it.
+type StaticStep struct {
+	Pipeline, Name string
+	Action         *engine.Action
+	// Settings leave out each setting that holds a template.
+	Settings engine.Settings
+}
+
+// File is the content of a configuration file, and the name that diagnostics give it.
+type File struct {
+	Name string
+	Data []byte
+}

@@ -1,0 +1,15 @@
+pipelines:
+  # A lifecycle hook holds the instance while it drains. Budgets are honoured
+  # for most of an hour. The hook is completed last, so a failure keeps the instance.
+  # Two nodes of a group drain at once; the others wait, with their hooks kept alive.
+  - name: scale-in
+    events: [lifecycle-terminate]
+    timeout: 1h
+    concurrency: {limit: 2, per: event.group}
+    steps:
+      - uses: lifecycle.heartbeat
+        background: true
+      - uses: cordon
+      - uses: drain
+        with: {force: any-deadline}
+      - uses: lifecycle.complete

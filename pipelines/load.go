@@ -1,0 +1,135 @@
+package pipelines
+
+import (
+	"context"
+	"os"
+	"strings"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/yamltree"
+)
+
+// Load reads files and folders, in the order given and a folder's files by
+// name, and reports every fault that it finds. The Config is nil if any is an
+// error. A configuration with no pipelines gets the [Defaults] for its sources.
+func Load(ctx context.Context, paths []string, options Options) (*Config, Diagnostics) {
+	l := newLoader(options)
+	return l.load(ctx, l.read(paths))
+}
+
+// Parse is [Load] for files that are already in memory.
+func Parse(ctx context.Context, files []File, options Options) (*Config, Diagnostics) {
+	return newLoader(options).load(ctx, files)
+}
+
+// loader holds the state of one load.
+type loader struct {
+	report
+	options Options
+	config  Config
+	// incomplete is set once some of the configuration could not be read. What
+	// seems to be missing may be there, so nothing is said of it.
+	incomplete bool
+	// empty has the files that hold nothing.
+	empty []position
+
+	// The sections of all files, merged.
+	sources, plugins, groups []entry
+	pipelines                []*node
+
+	actions map[string]*engine.Action
+	// unopened has the plugins whose actions are not known.
+	unopened map[string]bool
+	expanded map[string]*stepGroup
+}
+
+func newLoader(options Options) *loader {
+	if options.LookupEnv == nil {
+		options.LookupEnv = os.LookupEnv
+	}
+	l := &loader{
+		report: report{secrets: secrets{}}, options: options,
+		actions: map[string]*engine.Action{}, unopened: map[string]bool{}, expanded: map[string]*stepGroup{},
+	}
+	for _, action := range options.Actions {
+		l.actions[action.Name] = action
+	}
+	return l
+}
+
+func (l *loader) load(ctx context.Context, files []File) (*Config, Diagnostics) {
+	l.merge(files)
+	// Nothing but empty files is more likely a failed copy than a wish for the defaults.
+	for _, at := range l.empty {
+		if len(l.empty) < len(files) {
+			l.warnf(at, "the file holds no configuration")
+		} else {
+			l.errorf(at, `the file holds no configuration; for the defaults alone, write "version: 1"`)
+		}
+	}
+	l.incomplete = l.incomplete || l.errors > 0 && len(l.pipelines) == 0
+	l.loadSources(ctx)
+	l.loadPlugins(ctx)
+	shipped := len(l.pipelines) == 0 && l.errors == 0
+	if shipped {
+		l.merge(Defaults(l.possibleSources()))
+	}
+	var all []*pipeline
+	for _, n := range l.pipelines {
+		if p := l.pipeline(ctx, n); p != nil {
+			all = append(all, p)
+			l.config.Pipelines = append(l.config.Pipelines, p.Pipeline)
+		}
+	}
+	l.checkUnusedGroups(ctx)
+	l.checkTogether(all)
+	if !shipped {
+		l.lint(all)
+	}
+	if l.errors > 0 {
+		return nil, l.diagnostics()
+	}
+	// A copy, so that the loader and its syntax trees can be collected.
+	return new(l.config), l.diagnostics()
+}
+
+// merge adds each document's sections to those of the ones before.
+func (l *loader) merge(files []File) {
+	for _, file := range files {
+		for _, document := range l.parse(file) {
+			if yamltree.Find(document.Entries, "apiVersion") != nil && yamltree.Find(document.Entries, "kind") != nil {
+				l.errorf(document.At, "this is a Kubernetes manifest, not a lastcall configuration; for a ConfigMap, give the file that its data holds")
+				l.incomplete = true
+				continue
+			}
+			document.DropEntries(func(key string) bool { return strings.HasPrefix(key, "x-") })
+			top := l.object(document, fileKeys, "a configuration")
+			if version, ok := top.integer("version"); ok && version != 1 {
+				l.errorf(top.at("version"), "version %d is not one that this lastcall reads: write version: 1", version)
+			}
+			l.sources = l.mergeNamed(l.sources, top.get("sources"), "source", "imds: {}")
+			l.plugins = l.mergeNamed(l.plugins, top.get("plugins"), "plugin", "NAME: {command: [PATH]}")
+			l.groups = l.mergeNamed(l.groups, top.get("stepGroups"), "step group", "NAME: [STEPS]")
+			l.pipelines = append(l.pipelines, top.get("pipelines").List()...)
+		}
+	}
+}
+
+func (l *loader) mergeNamed(all []entry, section *node, what, example string) []entry {
+	if section == nil {
+		return all
+	}
+	if section.Kind != yamltree.Mapping {
+		l.errorf(section.At, "expected a key for each %s, as in %q, but found %s", what, example, section.Kind)
+		l.incomplete = true
+	}
+	earlier := all
+	for _, e := range section.Entries {
+		if first := yamltree.Find(earlier, e.Key.Text); first != nil {
+			l.errorf(e.Key.At, "the %s %q is already defined at %s", what, e.Key.Text, first.Key.At)
+		} else {
+			all = append(all, e)
+		}
+	}
+	return all
+}

@@ -1,0 +1,3 @@
+# With no pipelines of its own, this gets the default ones.
+sources:
+  imds: {}
