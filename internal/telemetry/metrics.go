@@ -1,0 +1,168 @@
+package telemetry
+
+import (
+	"cmp"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/lastcall-dev/lastcall/engine"
+)
+
+type metrics struct {
+	registry *prometheus.Registry
+
+	notices, runs, forced, malformed         *prometheus.CounterVec
+	runTime, stepTime, toCordon, timeToSpare *prometheus.HistogramVec
+	healthy                                  *prometheus.GaugeVec
+	eventsDropped                            prometheus.Counter
+	leader                                   prometheus.Gauge
+	runStates                                *runStates
+	names                                    vocabulary
+}
+
+func newMetrics(o Options) *metrics {
+	m := &metrics{registry: prometheus.NewRegistry()}
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	ours := prometheus.WrapRegistererWithPrefix("lastcall_", m.registry)
+	add := promauto.With(ours)
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return add.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
+		return add.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
+	}
+	histogram := func(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
+		return add.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
+	}
+	work := []float64{0.1, 0.5, 1, 5, 15, 30, 60, 120, 300, 900, 3600}
+
+	m.notices = counter("events_total", "Notices seen, by whether they began a run, repeated one or matched no pipeline.", "source", "type", "result", "drill")
+	m.runs = counter("runs_total", "Runs finished, by outcome.", "pipeline", "outcome", "drill")
+	m.forced = counter("pods_forced_total", "Pods deleted past what blocked their eviction.", "blocker")
+	m.malformed = counter("malformed_total", "Replies and messages that a source could not understand.", "source")
+	m.eventsDropped = counter("kubernetes_events_dropped_total", "Kubernetes Events that could not be written.").WithLabelValues()
+	m.runTime = histogram("run_duration_seconds", "How long runs took, drills aside.", work, "pipeline")
+	m.stepTime = histogram("step_duration_seconds", "How long steps took over all their attempts, drills aside.", work, "pipeline", "step", "action", "outcome")
+	m.toCordon = histogram("notice_to_cordon_seconds", "Time from the provider's notice to the cordon, drills aside.", []float64{0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 120}, "source", "type")
+	m.timeToSpare = histogram("time_to_spare_seconds", "Time left before the hard deadline when a run finished, or 0 if it had passed; drills aside.", []float64{0, 5, 10, 20, 30, 60, 120, 600, 3600}, "pipeline")
+	m.healthy = gauge("healthy", "Whether a source, a plugin or another part works.", "part")
+	gauge("build_info", "Always 1; the labels describe the process.", "version", "goversion", "role", "dry_run").
+		WithLabelValues(o.Version, runtime.Version(), string(o.Role), strconv.FormatBool(o.DryRun)).Set(1)
+
+	// An agent has no such series, so that min() and absent() speak of controllers.
+	m.leader = prometheus.NewGauge(prometheus.GaugeOpts{Name: "leader", Help: "Whether this controller replica leads."})
+	if o.Role != engine.Agent {
+		ours.MustRegister(m.leader)
+	}
+	m.runStates = &runStates{desc: prometheus.NewDesc("runs", "Runs that are waiting, running, or held after a failure.", []string{"state"}, nil)}
+	ours.MustRegister(m.runStates)
+	for _, blocker := range []string{"budget", "annotation", "error"} {
+		m.forced.WithLabelValues(blocker)
+	}
+	return m
+}
+
+// Expect starts a pipeline's counters at zero. Without that, increase() misses
+// the first run, which for an agent is often the only one.
+func (m *metrics) Expect(pipeline string) {
+	for _, outcome := range []engine.Outcome{engine.Success, engine.Failure, engine.Timeout, engine.Withdrawn, engine.Lost} {
+		m.runs.WithLabelValues(m.names.admit(pipeline), string(outcome), "false")
+	}
+}
+
+// SetLeader says whether this replica leads.
+func (m *metrics) SetLeader(leads bool) { m.leader.Set(oneIf(leads)) }
+
+// CountRuns gives the function that counts runs by state, at each scrape. Nil means none.
+func (m *metrics) CountRuns(count func() map[string]int) { m.runStates.count.Store(&count) }
+
+// PodForced implements [deps.Reporter].
+func (m *metrics) PodForced(blocker string) { m.forced.WithLabelValues(m.names.admit(blocker)).Inc() }
+
+// Malformed implements [deps.Health].
+func (m *metrics) Malformed(source string) { m.malformed.WithLabelValues(m.names.admit(source)).Inc() }
+
+// Cordoned implements [deps.Reporter].
+func (m *metrics) Cordoned(event engine.Event) {
+	if !event.Drill && !event.NoticeTime.IsZero() {
+		// The provider's clock may be ahead of ours.
+		m.toCordon.WithLabelValues(m.names.admit(event.Source), m.names.admit(string(event.Type))).Observe(max(0, time.Since(event.NoticeTime).Seconds()))
+	}
+}
+
+func (m *metrics) measure(r engine.Report) {
+	drill, name := strconv.FormatBool(r.Event.Drill), m.names.admit
+	switch r.Kind {
+	case engine.EventAccepted, engine.EventRepeated, engine.EventUnmatched:
+		m.notices.WithLabelValues(name(r.Event.Source), name(string(r.Event.Type)), string(r.Kind), drill).Inc()
+	case engine.StepFinished:
+		if !r.Event.Drill && r.Outcome != engine.Skipped {
+			m.stepTime.WithLabelValues(name(r.Run.Pipeline), name(r.Step), name(r.Action), name(string(r.Outcome))).Observe(r.Duration.Seconds())
+		}
+	case engine.RunFinished:
+		pipeline, outcome := name(r.Run.Pipeline), cmp.Or(r.Run.Outcome, r.Outcome)
+		m.runs.WithLabelValues(pipeline, name(string(outcome)), drill).Inc()
+		if r.Event.Drill || outcome == engine.Withdrawn {
+			return
+		}
+		m.runTime.WithLabelValues(pipeline).Observe(r.Duration.Seconds())
+		if !r.Event.Deadline.IsZero() {
+			m.timeToSpare.WithLabelValues(pipeline).Observe(max(0, time.Until(r.Event.Deadline).Seconds()))
+		}
+	}
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+// runStates asks for its numbers at each scrape, so that they cannot drift.
+type runStates struct {
+	desc  *prometheus.Desc
+	count atomic.Pointer[func() map[string]int]
+}
+
+func (r *runStates) Describe(out chan<- *prometheus.Desc) { out <- r.desc }
+
+func (r *runStates) Collect(out chan<- prometheus.Metric) {
+	var counts map[string]int
+	if count := r.count.Load(); count != nil && *count != nil {
+		counts = (*count)()
+	}
+	for _, state := range []string{"waiting", "running", "held"} {
+		out <- prometheus.MustNewConstMetric(r.desc, prometheus.GaugeValue, float64(counts[state]), state)
+	}
+}
+
+// vocabulary bounds the values of labels. They come from the configuration, but
+// a resumed run reads them from its Node, which the kubelet can edit.
+type vocabulary struct {
+	mu    sync.Mutex
+	known map[string]bool
+}
+
+func (v *vocabulary) admit(name string) string {
+	const most, longest = 500, 128
+	name = strings.ToValidUTF8(name, "?")
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if !v.known[name] && (len(v.known) >= most || len(name) > longest) {
+		return "other"
+	}
+	if v.known == nil {
+		v.known = map[string]bool{}
+	}
+	v.known[name] = true
+	return name
+}
