@@ -1,0 +1,271 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/plugins/internal/wire"
+	pb "github.com/lastcall-dev/lastcall/proto/lastcall/plugin/v1"
+)
+
+// CheckOptions say how far [Check] goes.
+type CheckOptions struct {
+	// Action limits the check to one action.
+	Action string
+	// With is the settings to try, as a JSON object.
+	With json.RawMessage
+	// Run also calls Run and Undo, whose effects are real.
+	Run bool
+	// Log receives what the plugin prints and logs. It may be nil.
+	Log *slog.Logger
+}
+
+// Finding is the result of one check.
+type Finding struct {
+	Check string `json:"check"`
+	// Status is "pass", "warn", "skip" or "fail".
+	Status string `json:"status"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// Check starts a plugin and tests that it keeps to the protocol, with a made-up event.
+func Check(ctx context.Context, spec Spec, options CheckOptions) []Finding {
+	c := &checker{CheckOptions: options, host: New(options.Log, nil), plugin: spec.Name}
+	defer c.host.Close()
+	actions, err := c.host.Open(ctx, spec)
+	if !c.expect("start", err, fmt.Sprintf("speaks version %d of the protocol", wire.Version)) {
+		return c.findings
+	}
+	i, err := c.host.await(ctx, spec.Name)
+	if err != nil {
+		c.expect("stay up", err, "")
+		return c.findings
+	}
+	if i.tls {
+		c.add("transport", "pass", "mutual TLS")
+	} else {
+		c.add("transport", "pass", "a private socket, without TLS")
+	}
+	if i.ping(ctx, validateTimeout) {
+		c.add("health", "pass", "answers")
+	} else {
+		c.add("health", "fail", "grpc.health.v1.Health/Check must answer SERVING or UNIMPLEMENTED")
+	}
+	c.actions(ctx, actions)
+
+	if i.process.ended() {
+		c.expect("stay up", fmt.Errorf("the plugin %w", i.process.fate()), "")
+	} else if i.process.dismiss(c.host.timing.hung) {
+		c.add("exit", "pass", "leaves when its standard input ends")
+	} else {
+		c.add("exit", "fail", "the plugin must exit when its standard input ends, which is how it learns that lastcall has gone")
+	}
+	return c.findings
+}
+
+type checker struct {
+	CheckOptions
+	host     *Host
+	plugin   string
+	findings []Finding
+}
+
+func (c *checker) add(check, status, detail string) {
+	c.findings = append(c.findings, Finding{check, status, strings.ReplaceAll(detail, "\n", "; ")})
+}
+
+func (c *checker) expect(check string, err error, detail string) bool {
+	if err != nil {
+		c.add(check, "fail", err.Error())
+		return false
+	}
+	c.add(check, "pass", detail)
+	return true
+}
+
+func (c *checker) actions(ctx context.Context, actions []*engine.Action) {
+	var names []string
+	for _, a := range actions {
+		names = append(names, a.Name)
+	}
+	switch known := strings.Join(names, ", "); {
+	case c.Action != "" && !slices.Contains(names, c.Action):
+		c.add("actions", "fail", fmt.Sprintf("there is no action %s; the plugin has %s", c.Action, known))
+		return
+	case c.Action == "" && c.With != nil && len(actions) > 1:
+		c.add("actions", "fail", "use --action to say which action the settings are for: "+known)
+		return
+	}
+	for _, a := range actions {
+		if c.Action == "" || c.Action == a.Name {
+			c.describe(a)
+			if c.validate(ctx, a) {
+				c.exercise(ctx, a)
+			}
+		}
+	}
+}
+
+func (c *checker) describe(a *engine.Action) {
+	check := a.Name + ": describe"
+	if a.Summary == "" {
+		c.add(check, "fail", "the action has no summary")
+	} else if missing := undocumented(a.Config, ""); len(missing) > 0 {
+		c.add(check, "warn", "these settings have no doc: "+strings.Join(missing, ", "))
+	} else {
+		c.add(check, "pass", a.Summary)
+	}
+}
+
+func undocumented(f engine.Field, prefix string) (paths []string) {
+	if f.Elem != nil {
+		return undocumented(*f.Elem, prefix)
+	}
+	for _, member := range f.Fields {
+		if member.Doc == "" {
+			paths = append(paths, prefix+member.Name)
+		}
+		paths = append(paths, undocumented(member, prefix+member.Name+".")...)
+	}
+	return paths
+}
+
+// validate reports whether the settings can be used.
+func (c *checker) validate(ctx context.Context, a *engine.Action) bool {
+	check := a.Name + ": validate"
+	ctx, cancel := context.WithTimeout(ctx, validateTimeout)
+	defer cancel()
+	r := remote{c.host, c.plugin, a.Name}
+	i, d, err := r.resolve(ctx)
+	var faults error
+	if err == nil {
+		_, faults, err = r.check(ctx, i, d, c.With)
+	}
+	unusable := slices.ContainsFunc(engine.FieldErrors(faults), func(f engine.FieldError) bool { return !f.Warning })
+	switch {
+	case unusable && c.With == nil && !c.Run:
+		c.add(check, "skip", fmt.Sprintf("give settings with --with to check further (%v)", faults))
+	case err != nil || unusable:
+		c.expect(check, errors.Join(err, faults), "")
+	case faults != nil:
+		c.add(check, "warn", faults.Error())
+	default:
+		c.add(check, "pass", "accepts the settings")
+	}
+	return err == nil && !unusable
+}
+
+func (c *checker) exercise(ctx context.Context, a *engine.Action) {
+	call := wire.SampleCall()
+	call.Log = c.host.log
+	call.Runner = &checkRunner{call: call}
+	attempt := func(check string, do func(context.Context) (string, error)) {
+		ctx, cancel := context.WithTimeoutCause(ctx, cmp.Or(a.Timeout, defaultStepTimeout), engine.ErrTimeout)
+		defer cancel()
+		detail, err := do(ctx)
+		c.expect(a.Name+": "+check, err, detail)
+	}
+	run := func(ctx context.Context) (string, error) {
+		outputs, err := a.Run(ctx, call, c.With)
+		call.Attempt++
+		if err == nil && a.Outputs.Kind == engine.KindObject {
+			err = declaredOutputs(a.Outputs, outputs)
+		}
+		return string(outputs), err
+	}
+
+	if a.Plan != nil {
+		attempt("plan", func(ctx context.Context) (string, error) {
+			plan, err := a.Plan(ctx, call, c.With)
+			if err == nil && plan.Summary == "" {
+				err = errors.New("the plan has no summary")
+			}
+			return plan.Summary, err
+		})
+	}
+	if !c.Run {
+		c.add(a.Name+": run", "skip", "--run tries it, with real effects")
+		return
+	}
+	if !a.Traits.Has(engine.Endless) {
+		attempt("run", run)
+		attempt("run again", run)
+	}
+	c.expect(a.Name+": cancel", c.cancel(ctx, a, call), "ends a cancelled call")
+	if a.Undo != nil {
+		attempt("undo", func(ctx context.Context) (string, error) { return "", a.Undo(ctx, call, c.With) })
+	}
+}
+
+// cancel sends a call with a Cancel right behind it.
+func (c *checker) cancel(ctx context.Context, a *engine.Action, call *engine.Call) error {
+	ctx, stop := context.WithTimeoutCause(ctx, c.host.timing.hung, errHung)
+	defer stop()
+	r := remote{c.host, c.plugin, a.Name}
+	i, d, err := r.resolve(ctx)
+	if err != nil {
+		return err
+	}
+	request := wire.EncodeCall(call)
+	request.Action, request.RememberedJson = a.Name, string(call.Runner.Recall())
+	if request.ConfigJson, _, err = r.check(ctx, i, d, c.With); err != nil {
+		return err
+	}
+	s, err := i.service.Run(ctx)
+	if err != nil {
+		return r.failure(ctx, i, err)
+	}
+	// Recv reports a failure to send.
+	_ = s.Send(&pb.HostMessage{Kind: &pb.HostMessage_Call{Call: request}})
+	_ = s.Send(&pb.HostMessage{Kind: &pb.HostMessage_Cancel{Cancel: &pb.Cancel{Cause: pb.Cause_CAUSE_WITHDRAWN}}})
+	for {
+		message, err := s.Recv()
+		switch {
+		case message.GetResult() != nil || errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return r.failure(ctx, i, err)
+		case message.GetRememberJson() != "":
+			_ = call.Remember(ctx, json.RawMessage(message.GetRememberJson()))
+			_ = s.Send(&pb.HostMessage{Kind: &pb.HostMessage_Remembered{Remembered: &pb.Remembered{}}})
+		}
+	}
+}
+
+// declaredOutputs fails for a key that expressions in later steps would be refused for.
+func declaredOutputs(f engine.Field, outputs json.RawMessage) error {
+	var values map[string]json.RawMessage
+	_ = json.Unmarshal(outputs, &values) // Run has checked that it is an object
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if !slices.ContainsFunc(f.Fields, func(member engine.Field) bool { return member.Name == key }) {
+			return fmt.Errorf("it returned the output %q, which Describe does not list", key)
+		}
+	}
+	return nil
+}
+
+// checkRunner carries what one call remembers to the next.
+type checkRunner struct {
+	call  *engine.Call
+	state json.RawMessage
+}
+
+func (r *checkRunner) Deadlines() engine.Deadlines {
+	return engine.Deadlines{Hard: r.call.Event.Deadline}
+}
+func (r *checkRunner) Current() engine.Scope   { return r.call.Scope }
+func (r *checkRunner) Progress(message string) { r.call.Log.Info("progress", "message", message) }
+func (r *checkRunner) Recall() json.RawMessage { return r.state }
+func (r *checkRunner) Remember(_ context.Context, state json.RawMessage) error {
+	r.state = state
+	return nil
+}

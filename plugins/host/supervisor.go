@@ -1,0 +1,123 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/lastcall-dev/lastcall/engine"
+)
+
+// supervisor keeps one plugin running.
+type supervisor struct {
+	host   *Host
+	spec   Spec
+	log    *slog.Logger
+	output *output
+	// wanted cuts short the wait before a restart, for a step that needs the plugin now.
+	wanted chan struct{}
+
+	mu sync.Mutex
+	// With neither current nor failure, a start is under way.
+	current *instance
+	failure error
+	changed chan struct{}
+}
+
+func newSupervisor(h *Host, spec Spec) *supervisor {
+	log := h.log.With("plugin", spec.Name)
+	return &supervisor{
+		host: h, spec: spec, log: log, output: newOutput(log, spec.Redact),
+		wanted: make(chan struct{}, 1), changed: make(chan struct{}),
+	}
+}
+
+func (s *supervisor) run(ctx context.Context) {
+	part, t := "plugin/"+s.spec.Name, s.host.timing
+	defer s.host.health.Clear(part)
+	defer s.set(nil, errClosed)
+
+	for backoff := t.minBackoff; ctx.Err() == nil; backoff = min(2*backoff, t.maxBackoff) {
+		running, err := launch(ctx, s.spec, s.output)
+		if ctx.Err() != nil && err != nil {
+			return
+		}
+		if err != nil {
+			s.host.health.Set(part, fmt.Errorf("cannot start: %w", err))
+			s.set(nil, err)
+		} else {
+			s.log.Info("plugin started", "pid", running.process.pid(), "actions", len(running.actions), "tls", running.tls)
+			s.host.health.Set(part, nil)
+			s.set(running, nil)
+			started := time.Now()
+			err = running.watch(ctx, t)
+			if errors.Is(err, errClosed) {
+				running.stop(err)
+				return
+			}
+			s.log.Warn("restarting the plugin", "reason", err)
+			s.host.health.Set(part, fmt.Errorf("restarting: it %w", err))
+			s.set(nil, nil)
+			running.stop(err)
+			if time.Since(started) > t.stable {
+				backoff = t.minBackoff
+			}
+		}
+		s.pause(ctx, backoff)
+	}
+}
+
+// pause waits out a backoff. A waiting step ends it early, so that one action
+// which crashes the plugin does not fail the others; the steps' own backoff then sets the pace.
+func (s *supervisor) pause(ctx context.Context, backoff time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-s.wanted:
+	case <-time.After(backoff):
+	}
+}
+
+func (s *supervisor) set(current *instance, failure error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.current, s.failure = current, failure
+	if current != nil || failure != nil {
+		select {
+		case <-s.wanted:
+		default:
+		}
+	}
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+// await returns the running process. It waits for a first start or a restart,
+// but not for a plugin whose last start failed.
+func (s *supervisor) await(ctx context.Context) (*instance, error) {
+	for {
+		s.mu.Lock()
+		current, failure, changed := s.current, s.failure, s.changed
+		if current == nil && failure == nil {
+			select {
+			case s.wanted <- struct{}{}:
+			default:
+			}
+		}
+		s.mu.Unlock()
+
+		switch {
+		case failure != nil:
+			return nil, engine.Permanent(fmt.Errorf("plugin %s cannot start: %w", s.spec.Name, failure))
+		case current != nil && !current.process.ended():
+			return current, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, fmt.Errorf("waiting for plugin %s to start: %w", s.spec.Name, context.Cause(ctx))
+		}
+	}
+}
