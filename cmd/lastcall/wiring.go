@@ -1,0 +1,89 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	azureaction "github.com/lastcall-dev/lastcall/actions/azure"
+	"github.com/lastcall-dev/lastcall/actions/capacity"
+	"github.com/lastcall-dev/lastcall/actions/drain"
+	"github.com/lastcall-dev/lastcall/actions/elb"
+	"github.com/lastcall-dev/lastcall/actions/instance"
+	"github.com/lastcall-dev/lastcall/actions/lifecycle"
+	"github.com/lastcall-dev/lastcall/actions/node"
+	"github.com/lastcall-dev/lastcall/actions/surge"
+	"github.com/lastcall-dev/lastcall/actions/volumes"
+	"github.com/lastcall-dev/lastcall/actions/wait"
+	"github.com/lastcall-dev/lastcall/actions/webhook"
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/internal/cli/copycmd"
+	"github.com/lastcall-dev/lastcall/internal/cli/doctorcmd"
+	"github.com/lastcall-dev/lastcall/internal/cli/drillcmd"
+	"github.com/lastcall-dev/lastcall/internal/cli/importcmd"
+	"github.com/lastcall-dev/lastcall/internal/cli/initcmd"
+	"github.com/lastcall-dev/lastcall/internal/cli/plancmd"
+	"github.com/lastcall-dev/lastcall/internal/cli/plugincmd"
+	"github.com/lastcall-dev/lastcall/internal/cli/statuscmd"
+	"github.com/lastcall-dev/lastcall/internal/cli/testcmd"
+	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/sources/azure"
+	"github.com/lastcall-dev/lastcall/sources/gce"
+	"github.com/lastcall-dev/lastcall/sources/imds"
+	"github.com/lastcall-dev/lastcall/sources/nodeage"
+	"github.com/lastcall-dev/lastcall/sources/nodecondition"
+	"github.com/lastcall-dev/lastcall/sources/sqs"
+)
+
+// newApp lists what is built in. A new action or source needs one line here.
+func newApp() *cli.App {
+	d := &deps.Deps{}
+	return &cli.App{
+		Version: buildVersion(),
+		Deps:    d,
+		Actions: []*engine.Action{
+			node.Cordon(d),
+			node.Taint(d),
+			node.Label(d),
+			drain.New(d),
+			surge.New(d),
+			wait.New(d),
+			capacity.New(d),
+			volumes.New(d),
+			node.Ready(d),
+			node.Delete(d),
+			webhook.New(d),
+			elb.Deregister(d),
+			lifecycle.Heartbeat(d),
+			lifecycle.Complete(d),
+			instance.Terminate(d),
+			azureaction.Approve(d),
+		},
+		Sources: []*engine.SourceType{
+			imds.New(d),
+			sqs.New(d),
+			gce.New(d),
+			azure.New(d),
+			nodeage.New(d),
+			nodecondition.New(d),
+		},
+		Resolve: lifecycle.Resolver(d),
+	}
+}
+
+func commands(app *cli.App) *cobra.Command {
+	root := app.Root()
+	root.AddCommand(
+		plancmd.Command(app),
+		drillcmd.Trigger(),
+		drillcmd.Retry(),
+		drillcmd.Restore(),
+		statuscmd.Command(),
+		doctorcmd.Command(app),
+		plugincmd.Command(),
+		copycmd.Command(),
+		testcmd.Command(app),
+		initcmd.Command(app),
+		importcmd.Command(app),
+	)
+	return root
+}

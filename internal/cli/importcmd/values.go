@@ -1,0 +1,111 @@
+package importcmd
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/lastcall-dev/lastcall/internal/yamltree"
+)
+
+// podKeys are the chart's values that shape its pods and objects, not the handler's behaviour.
+var podKeys = strings.Fields(`image nameOverride fullnameOverride rbac customLabels podLabels podAnnotations
+	podSecurityContext securityContext terminationGracePeriodSeconds resources affinity tolerations
+	topologySpreadConstraints probes replicas strategy podDisruptionBudget serviceMonitor podMonitor priorityClassName
+	targetNodeOs linuxPodLabels windowsPodLabels linuxPodAnnotations windowsPodAnnotations updateStrategy
+	daemonsetPriorityClassName useHostNetwork dnsPolicy dnsConfig linuxDnsPolicy windowsDnsPolicy nodeSelector
+	daemonsetNodeSelector linuxNodeSelector windowsNodeSelector daemonsetAffinity linuxAffinity windowsAffinity
+	daemonsetTolerations linuxTolerations windowsTolerations serviceAccount`)
+
+// otherKeys are read by name, or belong to a parent chart.
+var otherKeys = []string{
+	"extraEnv", "webhookURLSecretName", "webhookTemplateConfigMapName", "webhookTemplateConfigMapKey",
+	"global", "enabled",
+}
+
+var credentialKeys = map[string]string{"awsAccessKeyID": "AWS_ACCESS_KEY_ID", "awsSecretAccessKey": "AWS_SECRET_ACCESS_KEY"}
+
+// chartVariables come ahead of the values in the pod's environment, so a value can refer to them.
+var chartVariables = environment{"NODE_NAME": {name: "NODE_NAME", from: &valueFrom{}}, "POD_NAME": {name: "POD_NAME", from: &valueFrom{}}}
+
+// merge lays one set of values over another, as Helm does.
+func merge(base, over *yamltree.Node) *yamltree.Node {
+	if base.Kind != yamltree.Mapping || over.Kind != yamltree.Mapping {
+		return over
+	}
+	merged := &yamltree.Node{At: over.At, Kind: yamltree.Mapping, Entries: slices.Clone(base.Entries)}
+	for _, e := range over.Entries {
+		if old := yamltree.Find(merged.Entries, e.Key.Text); old != nil {
+			old.Value = merge(old.Value, e.Value)
+		} else {
+			merged.Entries = append(merged.Entries, e)
+		}
+	}
+	return merged
+}
+
+func (in *input) fromValues() *installation {
+	values := &yamltree.Node{Kind: yamltree.Mapping}
+	for _, layer := range in.values {
+		if layer.Kind == yamltree.Mapping {
+			values = merge(values, layer)
+		}
+	}
+	found := &installation{helm: true, settings: map[string]given{}}
+	found.accountAnnotations = roleAnnotation(values.Get("serviceAccount", "annotations"))
+	found.readKeys(values)
+
+	if name := values.Get("webhookURLSecretName").Value(); name != "" {
+		found.settings["webhook-url"] = given{name: "webhookURLSecretName", from: &valueFrom{Secret: &keyRef{name, "webhookurl"}}}
+	}
+	if name, key := values.Get("webhookTemplateConfigMapName").Value(), values.Get("webhookTemplateConfigMapKey").Value(); name != "" && key != "" {
+		found.settings[webhookTemplate] = in.fromConfigMap(given{name: "webhookTemplateConfigMapName"}, name, key)
+	}
+	for _, entry := range values.Get("extraEnv").List() {
+		if entry.Get("name").Value() == "" {
+			found.faults.Add(entry.At, "each item of extraEnv needs a name")
+		}
+		found.setVariable(in.variable(entry))
+	}
+	if found.changed("webhook-template-file") {
+		found.note(notCarried, "WEBHOOK_TEMPLATE_FILE", noTemplateFile)
+	}
+	if strings.Contains(values.Get("targetNodeOs").Value(), "windows") && found.mode() == metadataMode {
+		found.note(notCarried, "targetNodeOs", noWindows)
+	}
+	return found
+}
+
+func (in *installation) readKeys(values *yamltree.Node) {
+	var pod []string
+	unknown := 0
+	for _, e := range values.Entries {
+		key, value := e.Key.Text, e.Value
+		o, known := lookup(byHelm, key)
+		switch {
+		case known && value.Kind != yamltree.Scalar && value.Kind != yamltree.Null:
+			in.faults.Add(value.At, "%s must be a single value; put quotes around one that starts with { or [", key)
+		case known:
+			in.set(o, chartVariables.expand(given{name: key, at: value.At, value: value.Value()}))
+		case credentialKeys[key] != "":
+			if value.Value() != "" {
+				in.setVariable(given{name: credentialKeys[key], value: value.Text})
+			}
+		case slices.Contains(podKeys, key):
+			if value.Value() != "" || len(value.Items)+len(value.Entries) > 0 {
+				pod = append(pod, key)
+			}
+		case strings.ContainsAny(key, "\u00a0:="):
+			// What follows the sign may be a secret, so the key is not quoted.
+			in.faults.Add(e.Key.At, "write a value as key: value, with an ordinary space after the colon and none that is a no-break space")
+		case !slices.Contains(otherKeys, key):
+			in.unknown(key, byHelm)
+			unknown++
+		}
+	}
+	if len(pod) > 0 {
+		in.note(notCarried, strings.Join(pod, ", "), aboutPods)
+	}
+	if unknown > 0 && unknown == len(values.Entries) {
+		in.faults.Add(values.At, "nothing here is a value of the %s chart; %s: %s", oldName, in.notes[0].Setting, in.notes[0].Message)
+	}
+}
