@@ -1,0 +1,48 @@
+# Prometheus alert rules. The chart puts its PodMonitor's job in place of "lastcall".
+groups:
+  - name: lastcall
+    rules:
+      - alert: LastcallDown
+        expr: up{job="lastcall"} == 0 or absent(up{job="lastcall"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: lastcall cannot be scraped, so a termination may go unhandled.
+      - alert: LastcallUnhealthy
+        expr: lastcall_healthy{job="lastcall"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.part }} is not working in {{ $labels.pod }}."
+          description: The pod's log and its /readyz name the cause and the fix.
+      - alert: LastcallRunFailed
+        expr: sum by (pipeline, outcome) (increase(lastcall_runs_total{job="lastcall", outcome=~"failure|timeout|lost", drill="false"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A run of {{ $labels.pipeline }} ended in {{ $labels.outcome }}.
+          description: "`lastcall status` shows the node and the step."
+      - alert: LastcallRunHeld
+        expr: lastcall_runs{job="lastcall", state="held"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A failed run is holding its node.
+          description: Mend the cause and use `lastcall retry`, or give the node back with `lastcall restore`.
+      - alert: LastcallPodsForced
+        expr: sum by (blocker) (increase(lastcall_pods_forced_total{job="lastcall"}[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: Pods were deleted past their {{ $labels.blocker }} to meet a deadline.
+      - alert: LastcallMalformedNotices
+        expr: sum by (source) (increase(lastcall_malformed_total{job="lastcall"}[30m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: The source {{ $labels.source }} got something that it could not read.
+  - name: lastcall-controller
+    rules:
+      - alert: LastcallNoLeader
+        expr: absent(lastcall_leader{job="lastcall"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller replica leads, so no notice is being read.

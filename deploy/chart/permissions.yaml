@@ -1,0 +1,38 @@
+# What each built-in action asks of the API server, as RESOURCE.GROUP: VERBS.
+# A role's ClusterRole is `always` and the entries of the actions that its pipelines use.
+always:
+  nodes: [get, list, watch, patch]
+  events: [create]
+
+actions:
+  azure.approve: {}
+  capacity.wait: # and a Role where its placeholders go
+    pods: [list]
+    persistentvolumeclaims: [get]
+  cordon: {}
+  drain: # and deleting pods, unless force is never
+    pods: [list, watch]
+    pods/eviction: [create]
+    poddisruptionbudgets.policy: [list, watch]
+  elb.deregister: {} # and listing pods, with podIPs
+  instance.terminate: {}
+  label: {}
+  lifecycle.complete: {}
+  lifecycle.heartbeat: {}
+  node.delete:
+    nodes: [delete]
+  node.ready: {}
+  surge:
+    pods: [list, watch, patch]
+    pods/eviction: [create]
+    persistentvolumeclaims: [get]
+    replicasets.apps: [get]
+    deployments.apps: [get, list, watch]
+    poddisruptionbudgets.policy: [list]
+  taint: {}
+  volumes.wait:
+    pods: [list, watch]
+    persistentvolumeclaims: [get]
+    volumeattachments.storage.k8s.io: [list, watch]
+  wait: {}
+  webhook: {}

@@ -1,0 +1,28 @@
+{{/* The release's name, short enough to take a suffix. */}}
+{{- define "lastcall.name" -}}
+{{- ternary .Release.Name (print .Release.Name "-lastcall") (contains "lastcall" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "lastcall.selector" -}}
+app.kubernetes.io/name: lastcall
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "lastcall.labels" -}}
+{{ include "lastcall.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* The name and labels of a role's objects. It takes {root, role}. */}}
+{{- define "lastcall.metadata" -}}
+name: {{ .role.fullName }}
+labels:
+  {{- include "lastcall.labels" .root | nindent 2 }}
+  app.kubernetes.io/component: {{ .role.name }}
+{{- end -}}
+
+{{- define "lastcall.image" -}}
+{{- $repository := required "set image.repository to where you pushed the image; `make image IMAGE=REGISTRY/lastcall PUSH=true` builds and pushes it" .Values.image.repository -}}
+{{- printf "%s:%v" $repository (.Values.image.tag | default .Chart.AppVersion) | quote -}}
+{{- end -}}

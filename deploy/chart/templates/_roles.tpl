@@ -1,0 +1,80 @@
+{{/*
+The roles to install, as JSON: {ROLE: {name, fullName, account, values, config, steps, images}}.
+config is the role's configuration, steps every step that it can run, and images its plugins that come from one.
+Users' text is only ever data here, never a Helm template, so its {{ }} and ${ } stay as written.
+*/}}
+{{- define "lastcall.roles" -}}
+{{- $sources := dict -}}
+{{- if .Values.agent.enabled -}}
+  {{- $own := deepCopy .Values.agent.sources -}}
+  {{- with get (dict "aws" "imds" "gke" "gce" "aks" "azure") .Values.preset -}}
+    {{- $_ := set $own . (get $own . | default dict) -}}
+  {{- end -}}
+  {{- $_ := set $sources "agent" $own -}}
+{{- end -}}
+{{- $own := deepCopy .Values.controller.sources -}}
+{{- range $key, $value := dict "queueURL" .Values.queue.url "groupTag" .Values.queue.groupTag -}}
+  {{- if $value -}}
+    {{- $_ := set $own "sqs" (set (get $own "sqs" | default dict) $key $value) -}}
+  {{- end -}}
+{{- end -}}
+{{- if $own -}}
+  {{- $_ := set $sources "controller" $own -}}
+{{- end -}}
+{{- include "lastcall.check" (dict "values" .Values "sources" $sources) -}}
+
+{{- $roles := dict -}}
+{{- range $name, $own := $sources -}}
+  {{- $values := get $.Values $name -}}
+  {{- $fullName := printf "%s-%s" (include "lastcall.name" $) $name -}}
+  {{- $role := dict "name" $name "fullName" $fullName "account" ($values.serviceAccount.name | default $fullName) "values" $values -}}
+  {{- $_ := set $role "config" (dict "version" 1) -}}
+  {{- $context := dict "root" $ "role" $role "sources" $own "queued" (hasKey (get $sources "controller" | default dict) "sqs") -}}
+  {{- include "lastcall.configure" $context -}}
+  {{- $_ := set $roles $name $role -}}
+{{- end -}}
+{{- toJson $roles -}}
+{{- end -}}
+
+{{/* Refuses values that could not take effect. It takes {values, sources}. */}}
+{{- define "lastcall.check" -}}
+{{- $v := .values -}}
+{{- $agent := get .sources "agent" | default dict -}}
+{{- $controller := get .sources "controller" | default dict -}}
+{{- $webhook := or $v.webhook.url $v.webhook.existingSecret -}}
+{{- if not .sources -}}
+  {{- fail "there is nothing to install: set agent.enabled, queue.url or controller.sources" -}}
+{{- end -}}
+{{- if gt (len $agent) 1 -}}
+  {{- fail (printf "an agent watches one cloud, but preset and agent.sources name %s" (keys $agent | sortAlpha | join " and ")) -}}
+{{- end -}}
+{{- if and $v.agent.enabled (not $agent) (or $v.agent.pipelines $v.stepGroups $webhook $v.drainOnRebalance $v.deregisterLoadBalancers (not $v.agent.defaultPipelines)) -}}
+  {{- fail "changing the agent's pipelines needs its cloud: set preset to aws, gke or aks" -}}
+{{- end -}}
+{{- if and (hasKey $controller "sqs") (not (get $controller "sqs" | default dict).queueURL) -}}
+  {{- fail "the queue has settings but no address: set queue.url" -}}
+{{- end -}}
+{{- if and (hasKey $controller "sqs") (has $v.preset (list "gke" "aks")) -}}
+  {{- fail (printf "queue.url works only on AWS, but preset is %s" $v.preset) -}}
+{{- end -}}
+{{- if and $v.controller.pipelines (not $controller) -}}
+  {{- fail "controller.pipelines would never run: set queue.url or controller.sources" -}}
+{{- end -}}
+{{- if and $v.agent.pipelines (not $v.agent.enabled) -}}
+  {{- fail "agent.pipelines would never run, as agent.enabled is false" -}}
+{{- end -}}
+{{- range $key := list "drainOnRebalance" "deregisterLoadBalancers" -}}
+  {{- if and (get $v $key) (not (or (and (hasKey $agent "imds") $v.agent.defaultPipelines) (and (hasKey $controller "sqs") $v.controller.defaultPipelines))) -}}
+    {{- fail (printf "%s changes the default pipelines for AWS, which this release does not have" $key) -}}
+  {{- end -}}
+{{- end -}}
+{{- if and $v.webhook.url $v.webhook.existingSecret -}}
+  {{- fail "set webhook.url or webhook.existingSecret, not both" -}}
+{{- end -}}
+{{- if and $webhook (hasKey $v.stepGroups "notify") -}}
+  {{- fail "webhook defines the step group notify, and so does stepGroups: set one of them" -}}
+{{- end -}}
+{{- if and $v.monitoring.alerts (not $v.monitoring.podMonitor) -}}
+  {{- fail "monitoring.alerts watch what the PodMonitor scrapes: set monitoring.podMonitor too" -}}
+{{- end -}}
+{{- end -}}

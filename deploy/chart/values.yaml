@@ -1,0 +1,134 @@
+# The cloud: aws, gke or aks. With auto, each agent finds out for itself and runs
+# the default pipelines. Changing those needs one of the other presets.
+preset: auto
+
+image:
+  # Required. `make image IMAGE=REGISTRY/lastcall PUSH=true` builds and pushes it.
+  repository: ""
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# AWS: the SQS queue that a controller reads. Setting url adds the controller.
+queue:
+  url: ""
+  # A tag, as KEY or KEY=VALUE, that marks this cluster's Auto Scaling groups.
+  groupTag: ""
+
+# AWS: drain on a rebalance recommendation, not only cordon.
+drainOnRebalance: false
+# AWS: take the instance out of its load balancers before a default pipeline drains it.
+deregisterLoadBalancers: false
+
+# Post each default pipeline's outcome. Set one of the two.
+webhook:
+  # The chart keeps it in a Secret.
+  url: ""
+  # A Secret of yours that has it under the key "url".
+  existingSecret: ""
+
+# Log what each step would do, and change nothing.
+dryRun: false
+
+# As in a configuration file. The default pipelines end with the group "notify", if there is one.
+stepGroups: {}
+# As in a configuration file, plus `image`: the image that has the command's program.
+plugins: {}
+
+# Environment variables, as in a pod: for ${NAME}, OTEL_* or HTTPS_PROXY.
+env: []
+# Names of Secrets to mount, for ${file:/secrets/NAME/KEY}.
+secrets: []
+
+logFormat: text
+logLevel: info
+# For /metrics, /healthz and /readyz. An agent on the host's network takes this port on the node.
+port: 9746
+# Count a pod as ready only while its sources and plugins work. A fault in one then holds up a rollout.
+strictReadiness: false
+
+# The DaemonSet, which watches each node's metadata service.
+agent:
+  enabled: true
+  # Settings for the preset's source, such as {imds: {spotInterval: 100ms}}.
+  sources: {}
+  # These come before the default pipelines, and replace any of the same name.
+  pipelines: []
+  defaultPipelines: true
+  # Metadata services are often closed to the pod network.
+  hostNetwork: true
+  # The node's own resolver, since cluster DNS may leave during a drain.
+  dnsPolicy: Default
+  serviceAccount:
+    create: true
+    name: ""
+    annotations: {}
+  # ClusterRole rules beyond those of the built-in actions, for plugins.
+  extraRules: []
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          # These nodes have no metadata service.
+          - matchExpressions:
+              - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, hybrid]}
+              - {key: type, operator: NotIn, values: [virtual-kubelet]}
+  podLabels: {}
+  podAnnotations: {}
+
+# The Deployment, which watches a queue or the Nodes. It is installed when it has a source.
+controller:
+  replicas: 2
+  # nodeAge, nodeCondition, or further settings for sqs.
+  sources: {}
+  pipelines: []
+  defaultPipelines: true
+  hostNetwork: false
+  dnsPolicy: ClusterFirst
+  serviceAccount:
+    create: true
+    name: ""
+    # For IRSA, eks.amazonaws.com/role-arn. For GKE Workload Identity, iam.gke.io/gcp-service-account.
+    annotations: {}
+  extraRules: []
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+  affinity:
+    nodeAffinity:
+      # Rather on a machine that will stay.
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 100
+          preference:
+            matchExpressions:
+              - {key: eks.amazonaws.com/capacityType, operator: NotIn, values: [SPOT]}
+              - {key: karpenter.sh/capacity-type, operator: NotIn, values: [spot]}
+              - {key: cloud.google.com/gke-spot, operator: DoesNotExist}
+              - {key: cloud.google.com/gke-preemptible, operator: DoesNotExist}
+              - {key: kubernetes.azure.com/scalesetpriority, operator: NotIn, values: [spot]}
+  podLabels: {}
+  podAnnotations: {}
+
+monitoring:
+  # These two need the Prometheus Operator, and the alerts need the PodMonitor.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Labels by which your Prometheus and Grafana select the three.
+  labels: {}
