@@ -1,0 +1,56 @@
+# Programs that you have already come first; hack/tools.sh fills in the rest.
+TOOLS := $(CURDIR)/.tools/bin
+export PATH := $(PATH):$(TOOLS)
+# Generators and linters give results that depend on their version, so ours come first.
+PINNED := PATH="$(TOOLS):$$PATH"
+
+PKG ?= ./...
+ARGS ?=
+
+.DEFAULT_GOAL := help
+.PHONY: help build tools test lint generate check-generated demo demo-cluster bench soak
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/lastcall
+	CGO_ENABLED=0 go build -o bin/lastcall ./cmd/lastcall
+
+tools: ## Install every program that tests and linters use into .tools/
+	@hack/tools.sh
+
+test: ## Run the tests (PKG=./engine ARGS='-run Resume -v' narrows them)
+	@hack/tools.sh cluster imds moto helm cfn tofu python
+	@hack/test.sh $(PKG) $(ARGS)
+
+lint: ## Run go vet, golangci-lint and buf lint
+	@hack/tools.sh lint proto
+	go vet $(PKG)
+	$(PINNED) golangci-lint run $(PKG)
+	if [ -f buf.yaml ]; then $(PINNED) buf lint; elif [ -d proto ]; then $(PINNED) buf lint proto; fi
+
+generate: ## Rewrite the generated files
+	@hack/tools.sh proto helm python
+	$(PINNED) go generate ./...
+
+check-generated: ## Fail if a generated file is stale or go.mod is untidy
+	@hack/tools.sh proto helm python
+	$(PINNED) hack/check-generated.sh
+
+demo: ## Play a spot interruption on an in-memory cluster; needs only Go
+	go run ./test/demo $(ARGS)
+
+demo-cluster: ## Play it with the real binary on a real control plane
+	@hack/tools.sh cluster imds
+	go run ./test/demo -cluster $(ARGS)
+
+bench: ## Measure latency, storms and memory on a real control plane
+	@hack/tools.sh cluster
+	@$(call binaries,linux/$(shell $(GO) env GOARCH))
+	LASTCALL_BIN=$(DIST)/build/linux/$(shell $(GO) env GOARCH)/lastcall go run ./test/bench $(ARGS)
+
+soak: ## Run half an hour of terminations under faults
+	@hack/tools.sh cluster
+	go run ./test/soak $(ARGS)
+
+-include deploy/release.mk

@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Runs `go test` with the given arguments, then lists what was skipped for want
+# of a program. The race detector is on where a C compiler exists; RACE=0 turns it off.
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+race=()
+if [[ ${RACE:-1} == 0 ]]; then
+  echo "The race detector is off."
+elif command -v "$(go env CC)" >/dev/null; then
+  export CGO_ENABLED=1
+  race=(-race)
+else
+  echo "WARNING: no C compiler was found, so the race detector is off."
+fi
+
+# One build serves every package that runs the binary.
+if [[ -z ${LASTCALL_BIN:-} && -d cmd/lastcall ]]; then
+  export LASTCALL_BIN=$scratch/lastcall
+  go build ${race[@]+"${race[@]}"} -o "$LASTCALL_BIN" ./cmd/lastcall || exit
+fi
+
+# Tests mostly wait, so more of them run at once than a small machine has cores.
+# Cached results would not notice a changed binary or tool, hence -count=1.
+export LASTCALL_SKIP_LOG=$scratch/skipped
+status=0
+run() { go test ${race[@]+"${race[@]}"} -count=1 -parallel "${TEST_PARALLEL:-6}" -timeout 20m "$@" || status=$?; }
+
+if [[ ${1:-} == ./... ]]; then
+  shift
+  # These two drain against real deadlines. Beside other packages' compilers, their API server can stall for seconds.
+  others=$(go list ./... | grep -Ev '/test/(controller|e2e)$') || exit
+  # shellcheck disable=SC2086
+  run -p "${TEST_PACKAGES:-3}" $others "$@"
+  run -p 1 ./test/controller ./test/e2e "$@"
+else
+  run -p "${TEST_PACKAGES:-3}" "$@"
+fi
+
+if [[ -s $LASTCALL_SKIP_LOG ]]; then
+  echo
+  echo "================ TESTS WERE SKIPPED ================"
+  sort "$LASTCALL_SKIP_LOG" | uniq -c | awk '{ printf "%4d need %s\n", $1, $2 }'
+  echo "Put micromamba, mamba or conda on PATH and run 'make tools'; see CONTRIBUTING.md."
+  echo "===================================================="
+  [[ ${CI:-} == true ]] && status=1
+fi
+exit "$status"

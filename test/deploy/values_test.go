@@ -1,0 +1,205 @@
+package deploy_test
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/pipelines"
+	"github.com/lastcall-dev/lastcall/sources/azure"
+	"github.com/lastcall-dev/lastcall/sources/gce"
+	"github.com/lastcall-dev/lastcall/sources/imds"
+	"github.com/lastcall-dev/lastcall/sources/nodeage"
+	"github.com/lastcall-dev/lastcall/sources/nodecondition"
+	"github.com/lastcall-dev/lastcall/sources/sqs"
+	"github.com/lastcall-dev/lastcall/test/internal/lab"
+)
+
+type configuration struct {
+	Sources   map[string]map[string]any
+	Pipelines []map[string]any
+}
+
+func parse(t *testing.T, text string) (c configuration) {
+	t.Helper()
+	lab.Check(t, yaml.Unmarshal([]byte(text), &c))
+	return c
+}
+
+// warnings validates a configuration, and returns its warnings but for that about the unmounted webhook URL.
+func warnings(t *testing.T, config string) (messages []string) {
+	t.Helper()
+	var report struct{ Diagnostics []struct{ Message string } }
+	out := succeed(t, lab.Command{Program: binary(t), Args: []string{"validate", "-o", "json", write(t, filepath.Join(t.TempDir(), "lastcall.yaml"), config)}})
+	lab.Check(t, json.Unmarshal([]byte(out), &report))
+	for _, d := range report.Diagnostics {
+		if !strings.Contains(d.Message, "/var/run/lastcall/webhook/url") {
+			messages = append(messages, d.Message)
+		}
+	}
+	return messages
+}
+
+func TestChartChoosesTheSameDefaultsAsTheProgram(t *testing.T) {
+	t.Parallel()
+	types := map[string]*engine.SourceType{}
+	for _, source := range []func(*deps.Deps) *engine.SourceType{imds.New, gce.New, azure.New, sqs.New, nodeage.New, nodecondition.New} {
+		s := source(&deps.Deps{})
+		types[s.Name] = s
+	}
+	for _, test := range []struct{ role, values string }{
+		{"agent", "preset: aws"},
+		{"agent", "preset: gke"},
+		{"agent", "preset: aks"},
+		{"controller", `queue: {url: "https://sqs.test/1/q"}`},
+		{"controller", `queue: {url: "https://sqs.test/1/q", groupTag: prod}`},
+		{"controller", "controller: {sources: {nodeAge: {nodeSelector: a=b}, nodeCondition: {conditions: [{type: Ready}]}}}"},
+	} {
+		got := parse(t, render(t, test.values).config(t, test.role))
+		var sources []pipelines.Source
+		for name, settings := range got.Sources {
+			encoded, err := json.Marshal(settings)
+			lab.Check(t, err)
+			sources = append(sources, pipelines.Source{Type: types[name], Settings: encoded})
+		}
+		var want []map[string]any
+		for _, file := range pipelines.Defaults(sources) {
+			want = append(want, parse(t, string(file.Data)).Pipelines...)
+		}
+		if diff := cmp.Diff(want, got.Pipelines); diff != "" || len(want) == 0 {
+			t.Errorf("with %s (-program +chart); try `make generate`:\n%s", test.values, diff)
+		}
+	}
+}
+
+func TestChartKnowsThePermissionsOfEveryAction(t *testing.T) {
+	t.Parallel()
+	var table struct {
+		Actions map[string]map[string][]string
+	}
+	lab.Check(t, yaml.Unmarshal([]byte(read(t, shipped("chart/permissions.yaml"))), &table))
+	_, reference, _ := strings.Cut(succeed(t, lab.Command{Program: binary(t), Args: []string{"actions", "--markdown"}}), "\n## Actions\n")
+	var want []string
+	for _, match := range regexp.MustCompile("(?m)^### `(.+)`$").FindAllStringSubmatch(reference, -1) {
+		want = append(want, match[1])
+	}
+	if diff := cmp.Diff(want, slices.Sorted(maps.Keys(table.Actions))); diff != "" {
+		t.Errorf("deploy/chart/permissions.yaml (-built in +listed):\n%s", diff)
+	}
+}
+
+func TestCommonChoicesMakeAConfigurationWithoutWarnings(t *testing.T) {
+	t.Parallel()
+	const choices = "preset: aws\ndrainOnRebalance: true\nwebhook: {existingSecret: chat}\n"
+	for role, values := range map[string]string{
+		"agent":      choices,
+		"controller": choices + "deregisterLoadBalancers: true\nqueue: {url: 'https://sqs.test/1/q', groupTag: prod}",
+	} {
+		if got := warnings(t, render(t, values).config(t, role)); len(got) > 0 {
+			t.Errorf("the %s's configuration has warnings: %q", role, got)
+		}
+	}
+}
+
+func TestOwnPipelinesComeBeforeTheDefaultsThatTheyLeave(t *testing.T) {
+	t.Parallel()
+	const own = "preset: aws\nagent:\n  pipelines:\n    - steps: [{uses: cordon}]\n      events: [spot-interruption]\n      "
+	for values, want := range map[string]string{
+		own + "name: all": "all rebalance maintenance scale-in",
+		own + "name: some\n      nodeSelector: a=b":                                 "some spot rebalance maintenance scale-in",
+		own + "name: spot\n      nodeSelector: a=b":                                 "spot rebalance maintenance scale-in",
+		"preset: aws\nqueue: {url: 'https://sqs.test/1/q'}":                         "spot rebalance maintenance",
+		"preset: aws\nqueue: {url: 'https://sqs.test/1/q'}\ndrainOnRebalance: true": "spot maintenance",
+	} {
+		var names []string
+		for _, pipeline := range parse(t, render(t, values).config(t, "agent")).Pipelines {
+			names = append(names, pipeline["name"].(string))
+		}
+		if got := strings.Join(names, " "); got != want {
+			t.Errorf("the agent has the pipelines %q, want %q, with\n%s", got, want, values)
+		}
+	}
+}
+
+func TestUsersTextReachesTheConfigMapUntouched(t *testing.T) {
+	t.Parallel()
+	const own = `
+  pipelines:
+    - name: spot
+      events: [spot-interruption]
+      steps:
+        - uses: webhook
+          with:
+            url: ${URL:-http://a}/$${kept}
+            json:
+              text: "{{ .node.name }} \"<é>\" & {{ fail \"x\" }} {{ .Release.Name }}, and so much more that a YAML writer will want to fold this line"
+              lines: "  one\n---\n\ttwo: #2\n\n"
+              values: ["yes", "on", "0123", "1e3", "null", "", 10000000, 0.5, false]`
+	got := parse(t, render(t, "preset: gke\nagent:"+own).config(t, "agent"))
+	if diff := cmp.Diff(parse(t, own).Pipelines[0], got.Pipelines[0]); diff != "" {
+		t.Errorf("the pipeline changed (-values +ConfigMap):\n%s", diff)
+	}
+}
+
+func TestValuesThatCannotWorkAreRefused(t *testing.T) {
+	t.Parallel()
+	const steps = "preset: aws\nagent: {pipelines: [{name: a, events: [spot-interruption], steps: "
+	for values, want := range map[string]string{
+		"preset: eks":                                     "preset",
+		"drainOnRebalence: true":                          "drainOnRebalence",
+		"agent: {enabled: false}":                         "nothing to install",
+		"webhook: {url: 'http://chat.test'}":              "set preset",
+		"{preset: gke, drainOnRebalance: true}":           "default pipelines for AWS",
+		"{preset: gke, agent: {sources: {imds: {}}}}":     "gce and imds",
+		"{preset: aks, queue: {url: 'https://q.test'}}":   "only on AWS",
+		"queue: {groupTag: prod}":                         "set queue.url",
+		"{preset: aws, agent: {defaultPipelines: false}}": "must not be empty",
+		"monitoring: {alerts: true}":                      "monitoring.podMonitor",
+		steps + "[{uses: drian}]}]}":                      `"drian"`,
+		steps + "[{uses: kafka/move}]}]}":                 `plugins has no "kafka"`,
+		steps + "[{include: notify}]}]}":                  "no such group",
+	} {
+		if p, ok := attempt(t, template(t, values)); ok || !strings.Contains(p.Logs(), want) {
+			t.Errorf("%s: want an error with %q, got:\n%.500s", values, want, p.Logs())
+		}
+	}
+}
+
+func TestChartPassesLint(t *testing.T) {
+	t.Parallel()
+	succeed(t, helm(t, "preset: aws\nqueue: {url: 'https://sqs.test/1/q'}", "lint", "--strict", "--kube-version=1.34.0"))
+}
+
+func TestValuesInTheManualRender(t *testing.T) {
+	t.Parallel()
+	pages, err := filepath.Glob(filepath.Join(lab.Root(), "docs", "*.md"))
+	lab.Check(t, err)
+	found := 0
+	for _, page := range append(pages, filepath.Join(lab.Root(), "README.md")) {
+		text, _ := os.ReadFile(page) // a page that cannot be read has no examples
+		for _, match := range regexp.MustCompile("(?s)```yaml\n# values.yaml\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
+			found++
+			t.Run(filepath.Base(page), func(t *testing.T) {
+				for _, o := range render(t, match[1]) {
+					// A plugin's program is in its image.
+					if config := o.Data["lastcall.yaml"]; config != "" && !strings.Contains(config, "\nplugins:") && !strings.HasPrefix(config, "plugins:") {
+						warnings(t, config)
+					}
+				}
+			})
+		}
+	}
+	if found == 0 {
+		t.Error("the manual has no example of values")
+	}
+}
