@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"slices"
+	"time"
+
+	"github.com/lastcall-dev/lastcall/test/internal/lab"
+)
+
+const (
+	// stopTime is how long a pod takes to exit.
+	stopTime = time.Second
+	// spotNotice is when the machines are gone, whatever is left on them.
+	spotNotice = 2 * time.Minute
+)
+
+// storm interrupts many full nodes at once, through the queue.
+func (b *bench) storm(ctx context.Context) error {
+	for round := range b.storms {
+		contenders := []string{lastcall, floor, peerTuned}
+		if round == 0 {
+			// These two take minutes, so they play once.
+			contenders = append(contenders, kubectl, peerDefaults)
+		}
+		for _, contender := range b.field(round, contenders...) {
+			if err := b.stormTrial(ctx, contender, b.stormNodes); err != nil {
+				return fmt.Errorf("%s: %w", contender, err)
+			}
+		}
+	}
+	return nil
+}
+
+// grow plays one storm of each size that has not been played yet.
+func (b *bench) grow(ctx context.Context) error {
+	for round, nodes := range b.growth {
+		if nodes == b.stormNodes && slices.Contains(b.scenarios, "storm") {
+			continue
+		}
+		for _, contender := range b.field(round, lastcall, floor) {
+			if err := b.stormTrial(ctx, contender, nodes); err != nil {
+				return fmt.Errorf("%s, %d nodes: %w", contender, nodes, err)
+			}
+		}
+	}
+	return nil
+}
+
+// stormTrial has a control plane of its own, so that nobody inherits another's backlog.
+func (b *bench) stormTrial(ctx context.Context, contender string, nodes int) error {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
+	defer cancel()
+	cp, err := lab.StartControlPlane(ctx, lab.ControlPlaneOptions{})
+	if err != nil {
+		return err
+	}
+	defer cp.Close()
+	s, err := newStage(ctx, cp, nodes, lab.NodeSpec{Realistic: true}, fullNode(stopTime))
+	if err != nil {
+		return err
+	}
+	e, err := b.enter(ctx, contender, s, overSQS)
+	if err != nil {
+		return err
+	}
+	defer e.stop()
+	if err := sleepUntil(ctx, e.ready.Add(settle)); err != nil {
+		return err
+	}
+
+	notice := time.Now()
+	if err := e.start(); err != nil {
+		return err
+	}
+	inTime, expire := context.WithDeadline(ctx, notice.Add(spotNotice))
+	defer expire()
+	if err := s.WaitGone(inTime, s.pods...); err != nil && ctx.Err() != nil {
+		return e.explain(err)
+	}
+	empty, left := s.latest(func(f lab.Fate) time.Time { return f.Gone })
+	b.results.add(stormLeft(nodes), contender, float64(left))
+	if left > 0 {
+		return nil
+	}
+	lastSignal, _ := s.latest(func(f lab.Fate) time.Time { return f.Signalled })
+	b.results.add(stormSignalled(nodes), contender, lastSignal.Sub(notice).Seconds())
+	b.results.add(stormEmpty(nodes), contender, empty.Sub(notice).Seconds())
+
+	// What a handler writes once the pods are gone is part of its cost.
+	if err := sleepUntil(ctx, empty.Add(2*time.Second)); err != nil {
+		return err
+	}
+	return b.stormCost(s, e, contender, notice)
+}
+
+func (b *bench) stormCost(s *stage, e *entrant, contender string, notice time.Time) error {
+	requests, err := s.Requests(e.user)
+	if err != nil {
+		return err
+	}
+	requests = slices.DeleteFunc(requests, func(r lab.Request) bool { return r.Time.Before(notice) })
+	kinds := map[string]int{}
+	for _, r := range requests {
+		kinds[r.Verb+" "+r.Resource]++
+	}
+	log.Printf("%s asked for %v", contender, kinds)
+	nodes := len(s.nodes)
+	b.results.add(stormRequests(nodes), contender, float64(len(requests))/float64(len(s.pods)))
+	if e.handler == nil {
+		return nil
+	}
+	usage, err := e.handler.Usage()
+	if err != nil {
+		return e.explain(err)
+	}
+	b.results.add(stormMemory(nodes), contender, mebibytes(usage.PeakRSS))
+	b.results.add(stormCPU(nodes), contender, usage.CPU.Seconds())
+	return nil
+}

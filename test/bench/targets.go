@@ -1,0 +1,70 @@
+package main
+
+import (
+	"fmt"
+	"math"
+)
+
+// verdict says how lastcall did against one target.
+type verdict struct {
+	Target   string  `json:"target"`
+	Limit    string  `json:"limit"`
+	Measured float64 `json:"measured"`
+	Holds    bool    `json:"holds"`
+}
+
+// judge leaves out the targets that this run has no figures for.
+func judge(r *results, o options) []verdict {
+	var verdicts []verdict
+	add := func(target string, measured float64, relation string, limit float64, holds bool) {
+		if !math.IsNaN(measured) {
+			verdicts = append(verdicts, verdict{target, relation + " " + figure(limit), measured, holds})
+		}
+	}
+	atMost := func(target string, measured, limit float64) {
+		add(target, measured, "at most", limit, measured <= limit)
+	}
+	within := func(m measure, limit float64) { atMost(m.Name+", "+m.Unit, r.median(m, lastcall), limit) }
+	never := func(m measure, limit float64) { atMost(m.Name+", "+m.Unit+", worst", r.worst(m, lastcall), limit) }
+	faster := func(m measure, times float64) {
+		ratio := r.median(m, peerTuned) / r.median(m, lastcall)
+		add(m.Name+", times faster than "+peerTuned, ratio, "at least", times, ratio >= times)
+	}
+
+	faster(toLastSignal("imds"), 8)
+	faster(toLastSignal("sqs"), 3)
+	faster(budgetToSignal, 25)
+	within(toCordon("imds"), 0.3)
+	within(toLastSignal("imds"), 0.5)
+	within(toCordon("gce"), 0.1)
+	within(toCordon("sqs"), 0.1)
+	within(budgetToSignal, 0.1)
+
+	empty := stormEmpty(o.stormNodes)
+	atMost(empty.Name+", times the floor", r.median(empty, lastcall)/r.median(empty, floor), 1.4)
+	never(stormLeft(o.stormNodes), 0)
+	never(stormRequests(o.stormNodes), 1.5)
+	never(stormMemory(o.stormNodes), 100)
+
+	for i := 1; i < len(o.growth); i++ {
+		small, large := o.growth[i-1], o.growth[i]
+		if large != o.stormNodes {
+			never(stormLeft(large), 0)
+		}
+		grew := func(what string, of func(int) measure) {
+			target := fmt.Sprintf("growth from %d to %d nodes: %s, times", small, large, what)
+			atMost(target, r.median(of(large), lastcall)/r.median(of(small), lastcall), float64(large)/float64(small))
+		}
+		grew("time", stormEmpty)
+		grew("memory", stormMemory)
+	}
+
+	// The peak is what counts, since a kernel may take back an idle process's code pages.
+	within(idlePeak(agent), 50)
+	peak := r.median(idlePeak(agent), lastcall)
+	add(idlePeak(agent).Name+", MiB, the aim", peak, "below", 43, peak < 43)
+	within(idleCPU(agent), 5)
+	within(idleRequests(agent), 0)
+	within(idlePeak(controller(o.fleet)), 100)
+	return verdicts
+}

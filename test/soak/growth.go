@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lastcall-dev/lastcall/test/internal/lab"
+)
+
+const mib = 1 << 20
+
+// size is the least that the veteran was seen to hold during a round, which leaves out the work in hand.
+type size struct {
+	began time.Time
+	// heap is the collector's goal, which follows the live heap and not the garbage.
+	rss, heap, goroutines, files float64
+	// series counts lastcall's own metric series, which never go away, at the end of the round.
+	series float64
+}
+
+// observe takes one more sample into account.
+func (s *size) observe(metrics lab.Metrics) {
+	for name, least := range map[string]*float64{
+		"process_resident_memory_bytes": &s.rss, "go_memstats_next_gc_bytes": &s.heap, "go_goroutines": &s.goroutines, "process_open_fds": &s.files,
+	} {
+		if value := metrics.Sum(name); *least == 0 || value < *least {
+			*least = value
+		}
+	}
+	s.series = 0
+	for _, sample := range metrics {
+		if strings.HasPrefix(string(sample.Metric["__name__"]), "lastcall_") {
+			s.series++
+		}
+	}
+}
+
+// measure samples a replica until the round is over, and once more then.
+func measure(ctx context.Context, r *lab.Handler, over <-chan struct{}) (s size, err error) {
+	s.began = time.Now()
+	for last := false; !last; {
+		select {
+		case <-over:
+			last = true
+		case <-time.After(time.Second):
+		}
+		metrics, err := r.Metrics(ctx)
+		if err != nil {
+			return s, fmt.Errorf("scraping %s: %w", r.Options.PodName, err)
+		}
+		// A standby has fewer goroutines, which would make the next round look like growth.
+		if last || metrics.Sum("lastcall_leader") == 1 {
+			s.observe(metrics)
+		}
+	}
+	return s, nil
+}
+
+func (s size) String() string {
+	return fmt.Sprintf("%.1f MiB resident, heap goal %.1f MiB, %.0f goroutines, %.0f files, %.0f series", s.rss/mib, s.heap/mib, s.goroutines, s.files, s.series)
+}
+
+// warmUp is how long memory grows by design: a leader remembers each machine that has gone for 15 minutes.
+const warmUp = 16 * time.Minute
+
+// warmSizes returns the rounds by which growth can be judged, or none if there are too few to compare.
+func warmSizes(sizes []size) []size {
+	first := slices.IndexFunc(sizes, func(s size) bool { return s.began.Sub(sizes[0].began) >= warmUp })
+	if first < 0 || first == len(sizes)-1 {
+		return nil
+	}
+	return sizes[first:]
+}
+
+// judgeGrowth compares the veteran's last round with its first after the warm-up.
+func judgeGrowth(sizes []size) (problems []string) {
+	if sizes = warmSizes(sizes); sizes == nil {
+		return nil
+	}
+	warm, last := sizes[0], sizes[len(sizes)-1]
+	for _, c := range []struct {
+		what             string
+		from, to, leeway float64
+	}{
+		{"resident memory (MiB)", warm.rss / mib, last.rss / mib, 8},
+		{"heap goal (MiB)", warm.heap / mib, last.heap / mib, 4},
+		{"goroutines", warm.goroutines, last.goroutines, 20},
+		{"open files", warm.files, last.files, 15},
+		// A step's first timeout or failure adds a histogram of 14 series.
+		{"metric series", warm.series, last.series, 30},
+	} {
+		if c.to > c.from+c.leeway {
+			problems = append(problems, fmt.Sprintf("the veteran's %s grew from %.0f to %.0f", c.what, c.from, c.to))
+		}
+	}
+	return problems
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
+	"github.com/lastcall-dev/lastcall/test/internal/lab"
+)
+
+func at(seconds int) time.Time { return time.Unix(1_800_000_000+int64(seconds), 0) }
+
+// wellHandled is a scale-in of one pod that went as it should.
+func wellHandled() evidence {
+	return evidence{
+		machine: &machine{
+			kind: scaleIn, name: "node", instance: "i-1", group: "group", stopTimes: []time.Duration{2 * time.Second}, noticed: at(0),
+			runs: []engine.RunRecord{{
+				ID: "run", Event: engine.Event{Type: engine.LifecycleTerminate},
+				Progress: engine.Progress{State: engine.StateFinished, Outcome: engine.Success, Finished: at(5)},
+			}},
+		},
+		fates:   []lab.Fate{{Name: "pod", Signalled: at(1), Grace: 10 * time.Second, Gone: at(3)}},
+		hooks:   []standin.Action{{Result: "CONTINUE", Ended: at(4)}},
+		reports: []report{{Instance: "i-1", Node: "node", Run: "run", Worked: "i-1", Type: engine.LifecycleTerminate, Outcome: engine.Success}},
+	}
+}
+
+func requireVerdict(t *testing.T, problems []string, want string) {
+	t.Helper()
+	if got := strings.Join(problems, "\n"); !strings.Contains(got, want) || want == "" && got != "" {
+		t.Errorf("the verdict is %q, want %q", got, want)
+	}
+}
+
+func TestVerdictCatchesEachBrokenPromise(t *testing.T) {
+	again := func(change func(*report)) func(*evidence) {
+		return func(e *evidence) {
+			e.reports = append(e.reports, e.reports[0])
+			change(&e.reports[1])
+		}
+	}
+	for _, c := range []struct {
+		name, want string
+		spoil      func(*evidence)
+	}{
+		{"all is well", "", func(*evidence) {}},
+		{"a webhook is repeated", "", again(func(*report) {})},
+		{"a pod stays", "left behind", func(e *evidence) { e.fates[0].Gone = time.Time{} }},
+		{"a pod is killed", "no time to stop", func(e *evidence) { e.fates[0].Grace = 0 }},
+		{"a budget is ignored", "against its budget", func(e *evidence) { e.opened = at(2) }},
+		{"a spot node is emptied late", "after the notice", func(e *evidence) { e.kind, e.noticed = both, at(-120) }},
+		{"the hook runs out", "timed out", func(e *evidence) { e.hooks[0].TimedOut = true }},
+		{"the hook stays", "not completed", func(e *evidence) { e.hooks[0].Result = "" }},
+		{"the hook goes early", "before its pods", func(e *evidence) { e.hooks[0].Ended = at(2) }},
+		{"no run is recorded", "0 recorded runs", func(e *evidence) { e.runs = nil }},
+		{"the run never ends", "is recorded as", func(e *evidence) { e.runs[0].Progress.Finished = time.Time{} }},
+		{"finally is lost", "no webhook", func(e *evidence) { e.reports = nil }},
+		{"the plugin's output is lost", "no webhook", func(e *evidence) { e.reports[0].Worked = "" }},
+		{"a duplicate starts a run", "second run", again(func(r *report) { r.Run = "other" })},
+		{"a false alarm follows", "reported as lost", again(func(r *report) { r.Outcome = engine.Lost })},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			e := wellHandled()
+			c.spoil(&e)
+			requireVerdict(t, judge([]evidence{e}), c.want)
+		})
+	}
+}
+
+func TestVerdictCountsScaleInsThatOverlapInAGroup(t *testing.T) {
+	all := []evidence{wellHandled(), wellHandled(), wellHandled()}
+	requireVerdict(t, judge(all), "3 machines of group draining at once")
+	all[2].group = "another"
+	requireVerdict(t, judge(all), "")
+}
+
+func TestVerdictCatchesGrowthAfterTheWarmUp(t *testing.T) {
+	cold := size{began: time.Now()}
+	warm := size{began: cold.began.Add(warmUp), rss: 60 * mib, heap: 14 * mib, goroutines: 80, files: 40, series: 250}
+	for want, grow := range map[string]func(*size){
+		"":                func(s *size) { s.rss += mib },
+		"resident memory": func(s *size) { s.rss += 20 * mib },
+		"heap goal":       func(s *size) { s.heap += 10 * mib },
+		"goroutines":      func(s *size) { s.goroutines += 60 },
+		"open files":      func(s *size) { s.files += 60 },
+		"metric series":   func(s *size) { s.series += 60 },
+	} {
+		last := warm
+		grow(&last)
+		requireVerdict(t, judgeGrowth([]size{cold, cold, warm, last}), want)
+	}
+}

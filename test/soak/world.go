@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"log/slog"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/kube"
+	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
+	"github.com/lastcall-dev/lastcall/test/internal/lab"
+)
+
+//go:embed soak.yaml
+var config string
+
+const (
+	groups = 3
+	// limit is how many machines of a group may scale in at once.
+	limit = 2
+	// hookTimeout is short enough that a hook which waits for a slot through a failover needs its heartbeats.
+	hookTimeout = time.Minute
+)
+
+// world is everything that runs: the control plane, the cloud, the receivers and the replicas.
+type world struct {
+	plane   *lab.ControlPlane
+	nodes   *kube.NodeCache
+	cloud   *standin.Cloud
+	queue   *standin.Queue
+	webhook *lab.Webhook
+	fleet   *fleet
+	// diary notes each fault, to be read beside the replicas' logs.
+	diary *slog.Logger
+
+	cleanups []func()
+}
+
+func groupName(i int) string { return fmt.Sprint("group-", i) }
+
+func (w *world) atClose(cleanup func()) { w.cleanups = append(w.cleanups, cleanup) }
+
+func (w *world) close() {
+	for _, cleanup := range slices.Backward(w.cleanups) {
+		cleanup()
+	}
+}
+
+// start brings the world up. Close it even if that fails.
+func (w *world) start(ctx context.Context, logs string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return fmt.Errorf("finding this program, which is also the plugin: %w", err)
+	}
+	// One file keeps the faults and what the replicas made of them in order.
+	log, err := os.OpenFile(filepath.Join(logs, "soak.log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	w.atClose(func() { _ = log.Close() })
+	w.diary = slog.New(slog.NewTextHandler(log, nil))
+
+	if w.plane, err = lab.StartControlPlane(ctx, lab.ControlPlaneOptions{}); err != nil {
+		return err
+	}
+	w.atClose(w.plane.Close)
+	user, err := w.plane.NewUser(ctx)
+	if err != nil {
+		return err
+	}
+	watching, stop := context.WithCancel(ctx)
+	w.atClose(stop)
+	w.nodes = kube.NewNodeCache(w.plane.Client, "")
+	go w.nodes.Run(watching, func(error) {})
+
+	if w.webhook, err = lab.StartWebhook(); err != nil {
+		return err
+	}
+	w.atClose(w.webhook.Close)
+	collector, err := lab.StartCollector()
+	if err != nil {
+		return err
+	}
+	w.atClose(collector.Close)
+
+	env := slices.Concat(standin.Env(w.startCloud()), collector.Env(), []string{
+		"QUEUE_URL=" + w.queue.URL, "WEBHOOK_URL=" + w.webhook.URL, "PLUGIN=" + self, fmt.Sprint("LIMIT=", limit),
+		// A replica that is killed leaves its plugin's socket behind.
+		"TMPDIR=" + logs,
+	})
+	w.fleet = &fleet{options: lab.HandlerOptions{Config: config, Kubeconfig: user.Kubeconfig, Env: env, Output: log, NoWait: true}}
+	w.atClose(w.fleet.close)
+	return w.fleet.start(ctx)
+}
+
+func (w *world) startCloud() (url string) {
+	w.cloud = standin.New()
+	w.queue = w.cloud.AddQueue("lastcall", standin.QueueOptions{})
+	for i := range groups {
+		w.cloud.AddGroup(standin.Group{
+			Name: groupName(i), Tags: map[string]string{"soak": "owned"},
+			Hooks: []standin.Hook{{Name: "drain", Timeout: hookTimeout, Queue: w.queue, Direct: i == 0}},
+		})
+	}
+	server := httptest.NewServer(w.cloud)
+	w.atClose(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+	return server.URL
+}
