@@ -30,14 +30,26 @@ func (m *machine) notice(event Event, news bool) *amendment {
 	event.NoticeTime, event.Deadline = event.NoticeTime.UTC(), event.Deadline.UTC()
 	s := &sighting{event: event, at: e.now()}
 	a := &amendment{isNotice: true, needsNode: e.choiceNeedsNode(event.Type)}
+	blind, counted := !m.known, false
 	a.apply = func(record *Record) {
-		first := !s.matched
-		if first {
+		if !s.matched {
 			s.matched, s.pipeline = true, e.match(s.visible(), m.base.Node)
 		}
 		var kind ReportKind
 		a.run, kind = e.admit(record, s)
-		if first && (news || kind == EventAccepted) {
+		if counted {
+			return
+		}
+		if blind && kind == EventAccepted {
+			// It may be new only to this process. The Node will tell, unless the run cannot wait for it.
+			if r := m.runs[a.run]; !m.known && (r == nil || !r.record.started()) {
+				return
+			}
+			if m.base.Record.run(a.run) != nil {
+				kind = EventRepeated
+			}
+		}
+		if counted = true; news || kind == EventAccepted {
 			m.announce(s, kind)
 		}
 	}

@@ -106,6 +106,38 @@ func TestOnlyNewsRestartsAnEndedEvent(t *testing.T) {
 	}
 }
 
+func TestNoticeSeenBeforeTheNodeIsReadIsCountedForWhatItIs(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, lingering := pipeline(engine.RebalanceRecommendation, cordon()), rebalance()
+		p.ExpireAfter = minute
+		for restarts := range 3 {
+			mend := w.Outage()
+			agent := w.agent(p)
+			agent.sees(engine.RebalanceRecommendation, lingering)
+			w.pass(second)
+			mend()
+			w.pass(40 * second)
+			w.equal("accepted", w.count(engine.EventAccepted), 1)
+			w.equal("repeated", w.count(engine.EventRepeated), restarts)
+			agent.stop()
+		}
+		w.wantRuns("finished success ended")
+	})
+}
+
+func TestNoticeThatCannotWaitForTheNodeIsCountedWhenItsRunStarts(t *testing.T) {
+	simulate(t, func(w *world) {
+		mend := w.Outage()
+		w.agent(pipeline(engine.SpotInterruption, step("warn", succeed))).Notify(spot())
+		w.pass(6 * second)
+		w.wantCalls("warn", "notify")
+		w.equal("accepted in the outage", w.count(engine.EventAccepted), 1)
+		mend()
+		w.pass(minute)
+		w.equal("counted in all", w.count(engine.EventAccepted)+w.count(engine.EventRepeated), 1)
+	})
+}
+
 func TestWithdrawalThatOvertakesItsNoticeStillCounts(t *testing.T) {
 	simulate(t, func(w *world) {
 		p, event := w.controller(pipeline(engine.ScheduledMaintenance, cordon())), maintenance("m", w.at(hour))

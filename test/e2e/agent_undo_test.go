@@ -37,13 +37,12 @@ func (a *agent) awaitUnmarked() *corev1.Node {
 	return node
 }
 
-// awaitNoticeDropped waits until the handler has seen a notice and has no run. One that
-// comes before the Node has been read is counted as accepted, and its run is dropped then.
+// awaitNoticeDropped waits until the handler has taken a notice for a repeat, and has no run.
 func (a *agent) awaitNoticeDropped() {
 	a.t.Helper()
 	lab.Eventually(a.t, "the notice to meet its tombstone", func() bool {
 		metrics, err := a.handler.Metrics(a.t.Context())
-		return err == nil && metrics.Sum("lastcall_events_total") > 0 && metrics.Sum("lastcall_runs") == 0
+		return err == nil && metrics.Sum("lastcall_events_total", "result", "repeated") > 0 && metrics.Sum("lastcall_runs") == 0
 	})
 }
 
