@@ -176,7 +176,7 @@ func (m *machine) superviseRuns() (next time.Time) {
 		case !m.owns(run) || run.finished() || m.runs[run.ID] != nil:
 		case run.Progress.Revision > 0 && !m.engine.sureToLead():
 			// It may be the next leader's work, and our news of it may be old.
-			next = earlier(next, now.Add(time.Second))
+			next = earlier(next, now.Add(leasePoll))
 		default:
 			m.launch(run)
 		}

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
@@ -48,8 +47,7 @@ func (d *drain) followPods(ctx context.Context) {
 		d.inbox.post(func() { d.replace(all) })
 	}
 	d.workers.Go(func() {
-		deadlines := d.call.Deadlines()
-		endTurn = d.gates.lists.Wait(ctx, clock.Earlier(deadlines.Step, deadlines.Hard))
+		endTurn = d.gates.lists.Wait(ctx, timeUp(d.call.Deadlines()))
 		defer endTurn()
 		follow(whileCached, d.deps.Kube.Pods(""), fromCache(d.onNode()), cached)
 		follow(ctx, d.deps.Kube.Pods(""), d.onNode(), consistent)

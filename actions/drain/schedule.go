@@ -34,9 +34,11 @@ func newSchedule(origin time.Time, waves int) schedule {
 	return schedule{origin: origin, needs: make([]time.Duration, waves)}
 }
 
+func timeUp(d engine.Deadlines) time.Time { return clock.Earlier(d.Step, d.Hard) }
+
 // setDeadlines reports whether that changed anything.
 func (s *schedule) setDeadlines(d engine.Deadlines, force string) bool {
-	end, limit := clock.Earlier(d.Step, d.Hard), d.Hard
+	end, limit := timeUp(d), d.Hard
 	// Giving up just before a hard deadline would leave no time to try again.
 	if force == forceAny || !d.Hard.IsZero() && d.Hard.Sub(end) < imminent {
 		limit = end
