@@ -9,7 +9,7 @@ BUILD_FLAGS ?= -trimpath -tags grpcnotrace
 
 IMAGE ?= lastcall
 PUSH ?= false
-BUILDER ?= $(if $(shell command -v docker),docker,buildah)
+BUILDER ?=
 
 # Docker's classic image store holds one platform for a tag, so only a push has both by default.
 ifeq ($(PUSH),true)
@@ -22,8 +22,8 @@ DIST_PLATFORMS = $(or $(PLATFORMS),linux/amd64 linux/arm64 darwin/amd64 darwin/a
 .PHONY: image dist
 
 image: ## Build the image lastcall:VERSION (IMAGE=REGISTRY/lastcall PUSH=true pushes amd64 and arm64)
-	@$(call binaries,$(IMAGE_PLATFORMS))
-	@VERSION='$(VERSION)' BUILDER='$(BUILDER)' PUSH='$(PUSH)' deploy/image/build.sh '$(DIST)/build' '$(IMAGE):$(VERSION)' $(IMAGE_PLATFORMS)
+	@builder=$$(BUILDER='$(BUILDER)' deploy/image/builder.sh) && $(call binaries,$(IMAGE_PLATFORMS)) && \
+		VERSION='$(VERSION)' BUILDER="$$builder" PUSH='$(PUSH)' deploy/image/build.sh '$(DIST)/build' '$(IMAGE):$(VERSION)' $(IMAGE_PLATFORMS)
 
 dist: ## Build archives and checksums in dist/ (PLATFORMS='linux/amd64 darwin/arm64' narrows them)
 	@$(call binaries,$(DIST_PLATFORMS))

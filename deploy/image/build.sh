@@ -14,10 +14,6 @@ for platform; do
 done
 # BUILDER may carry options, as in "buildah --storage-driver vfs".
 read -ra builder <<<"$BUILDER"
-if ! command -v "${builder[0]}" >/dev/null; then
-  echo "Building the image needs docker or buildah, and ${builder[0]} is not on PATH." >&2
-  exit 2
-fi
 options=(--file "$(dirname "$0")/Dockerfile" --platform "$(IFS=,; echo "$*")" --build-arg "VERSION=$VERSION")
 
 if [[ ${builder[0]} == *docker ]]; then
