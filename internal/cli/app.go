@@ -10,6 +10,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/spf13/cobra"
+
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/pipelines"
@@ -48,6 +50,23 @@ func (a *App) Load(ctx context.Context, paths []string, options pipelines.Option
 	}
 	l.Config, l.Diagnostics = pipelines.Load(ctx, paths, options)
 	return l
+}
+
+// LoadFunc is [App.Load], or something that stands for it.
+type LoadFunc func(ctx context.Context, paths []string, options pipelines.Options) *Loaded
+
+// NoPluginsFlag adds --no-plugins to a command, and returns a loader that heeds it.
+func (a *App) NoPluginsFlag(cmd *cobra.Command) LoadFunc {
+	none := cmd.Flags().Bool("no-plugins", false, "start no plugins, and leave their steps' settings unchecked")
+	return func(ctx context.Context, paths []string, options pipelines.Options) *Loaded {
+		if !*none {
+			return a.Load(ctx, paths, options)
+		}
+		l := &Loaded{plugins: host.New(a.Deps.Log, a.Deps.Health)}
+		options.Actions, options.Sources = a.Actions, a.Sources
+		l.Config, l.Diagnostics = pipelines.Load(ctx, paths, options)
+		return l
+	}
 }
 
 func spec(p pipelines.Plugin) host.Spec {

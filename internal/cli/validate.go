@@ -24,15 +24,16 @@ file:line:column. The paths are files or folders, and make up one configuration.
 
 It needs no cluster and no secrets: an unset variable or a missing file is a
 warning. It starts the plugins that the configuration declares, to check their
-steps. The exit status is 1 if there are errors.`,
+steps, unless you pass --no-plugins. The exit status is 1 if there are errors.`,
 		Example: `  lastcall validate lastcall.yaml
   lastcall validate config/ --strict -o json`,
 		Args: cobra.MinimumNArgs(1),
 	}
 	output := OutputFlag(cmd)
 	strict := cmd.Flags().Bool("strict", false, "fail on warnings too")
+	load := a.NoPluginsFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
-		config := a.Load(cmd.Context(), paths, pipelines.Options{Validating: true})
+		config := load(cmd.Context(), paths, pipelines.Options{Validating: true})
 		defer config.Close()
 		report := validation{Diagnostics: append(pipelines.Diagnostics{}, config.Diagnostics...)}
 		for _, diagnostic := range report.Diagnostics {

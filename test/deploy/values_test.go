@@ -37,10 +37,11 @@ func parse(t *testing.T, text string) (c configuration) {
 }
 
 // warnings validates a configuration, and returns its warnings but for that about the unmounted webhook URL.
-func warnings(t *testing.T, config string) (messages []string) {
+func warnings(t *testing.T, config string, flags ...string) (messages []string) {
 	t.Helper()
 	var report struct{ Diagnostics []struct{ Message string } }
-	out := succeed(t, lab.Command{Program: binary(t), Args: []string{"validate", "-o", "json", write(t, filepath.Join(t.TempDir(), "lastcall.yaml"), config)}})
+	args := append([]string{"validate", "-o", "json", write(t, filepath.Join(t.TempDir(), "lastcall.yaml"), config)}, flags...)
+	out := succeed(t, lab.Command{Program: binary(t), Args: args})
 	lab.Check(t, json.Unmarshal([]byte(out), &report))
 	for _, d := range report.Diagnostics {
 		if !strings.Contains(d.Message, "/var/run/lastcall/webhook/url") {
@@ -190,10 +191,13 @@ func TestValuesInTheManualRender(t *testing.T) {
 		for _, match := range regexp.MustCompile("(?s)```yaml\n# values.yaml\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
 			found++
 			t.Run(filepath.Base(page), func(t *testing.T) {
+				if !strings.Contains(match[1], "\nimage:\n  repository: ") {
+					t.Error("the values name no image, so helm would refuse them")
+				}
 				for _, o := range render(t, match[1]) {
 					// A plugin's program is in its image.
-					if config := o.Data["lastcall.yaml"]; config != "" && !strings.Contains(config, "\nplugins:") && !strings.HasPrefix(config, "plugins:") {
-						warnings(t, config)
+					if config := o.Data["lastcall.yaml"]; config != "" {
+						warnings(t, config, "--no-plugins")
 					}
 				}
 			})

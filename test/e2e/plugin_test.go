@@ -280,6 +280,7 @@ pipelines:
 	}{
 		{"validate typo.yaml", 1, `typo.yaml:10:\d+: .*cuont`},
 		{"validate own.yaml", 1, `own.yaml:10:\d+: .*is bad`},
+		{"validate --no-plugins down.yaml", 0, `valid: `},
 		{"validate down.yaml", 1, `down.yaml:2:\d+: error: .*speaks version 2`},
 		{"actions p/probe --config good.yaml", 0, `A whole number\.`},
 		{"schema --config good.yaml", 0, `p/probe`},

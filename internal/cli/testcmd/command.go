@@ -23,10 +23,9 @@ var testName = regexp.MustCompile(`(?i)[._]test(\.ya?ml)$`)
 
 type tester struct {
 	report
-	app       *cli.App
-	config    *[]string
-	only      string
-	noPlugins bool
+	config *[]string
+	only   string
+	load   cli.LoadFunc
 }
 
 // Command returns the test command.
@@ -48,11 +47,11 @@ NAME.yaml, unless its config key or --config says otherwise. The exit status is
   lastcall test lastcall.test.yaml --run spot -v`,
 		Args: cobra.MinimumNArgs(1),
 	}
-	t := &tester{app: app, config: cli.ConfigFlag(cmd), report: report{Errors: []string{}, Tests: []caseReport{}}}
+	t := &tester{config: cli.ConfigFlag(cmd), report: report{Errors: []string{}, Tests: []caseReport{}}}
 	output := cli.OutputFlag(cmd)
 	verbose := cmd.Flags().BoolP("verbose", "v", false, "show the steps of each case, with their settings")
 	cmd.Flags().StringVar(&t.only, "run", "", "run only the cases whose names contain this text")
-	cmd.Flags().BoolVar(&t.noPlugins, "no-plugins", false, "start no plugins, and leave their steps' settings unchecked")
+	t.load = app.NoPluginsFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		for _, path := range paths {
 			t.fail(t.testPath(cmd.Context(), path))
@@ -129,22 +128,14 @@ func (t *tester) testSuite(ctx context.Context, name string, s suite) error {
 			return fmt.Errorf("%s: error: say which configuration to test, with the config key or --config", name)
 		}
 	}
-	options := pipelines.Options{Validating: true, Actions: t.app.Actions, Sources: t.app.Sources, LookupEnv: s.lookupEnv}
-	var config *pipelines.Config
-	var diagnostics pipelines.Diagnostics
-	if t.noPlugins {
-		config, diagnostics = pipelines.Load(ctx, paths, options)
-	} else {
-		loaded := t.app.Load(ctx, paths, options)
-		defer loaded.Close()
-		config, diagnostics = loaded.Config, loaded.Diagnostics
-	}
-	if config == nil {
-		return diagnostics.Err()
+	loaded := t.load(ctx, paths, pipelines.Options{Validating: true, LookupEnv: s.lookupEnv})
+	defer loaded.Close()
+	if loaded.Config == nil {
+		return loaded.Diagnostics.Err()
 	}
 	for i, c := range s.Tests {
 		if ctx.Err() == nil && strings.Contains(c.title(), t.only) {
-			t.add(try(ctx, config, &s.Tests[i]))
+			t.add(try(ctx, loaded.Config, &s.Tests[i]))
 		}
 	}
 	return ctx.Err()
