@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -66,7 +67,7 @@ func (s size) String() string {
 // warmUp is how long memory grows by design: a leader remembers each machine that has gone for 15 minutes.
 const warmUp = 16 * time.Minute
 
-// warmSizes returns the rounds by which growth can be judged, or none if there are too few to compare.
+// warmSizes returns the rounds by which the growth of memory can be judged, or none if there are too few to compare.
 func warmSizes(sizes []size) []size {
 	first := slices.IndexFunc(sizes, func(s size) bool { return s.began.Sub(sizes[0].began) >= warmUp })
 	if first < 0 || first == len(sizes)-1 {
@@ -75,26 +76,30 @@ func warmSizes(sizes []size) []size {
 	return sizes[first:]
 }
 
-// judgeGrowth compares the veteran's last round with its first after the warm-up.
+// judgeGrowth compares the veteran's last round with its first, and for memory with its first after the warm-up.
 func judgeGrowth(sizes []size) (problems []string) {
-	if sizes = warmSizes(sizes); sizes == nil {
+	if len(sizes) < 2 {
 		return nil
 	}
-	warm, last := sizes[0], sizes[len(sizes)-1]
-	for _, c := range []struct {
-		what             string
-		from, to, leeway float64
-	}{
-		{"resident memory (MiB)", warm.rss / mib, last.rss / mib, 8},
-		{"heap goal (MiB)", warm.heap / mib, last.heap / mib, 4},
-		{"goroutines", warm.goroutines, last.goroutines, 20},
-		{"open files", warm.files, last.files, 15},
-		// A step's first timeout or failure adds a histogram of 14 series.
-		{"metric series", warm.series, last.series, 30},
-	} {
-		if c.to > c.from+c.leeway {
-			problems = append(problems, fmt.Sprintf("the veteran's %s grew from %.0f to %.0f", c.what, c.from, c.to))
+	compare := func(what string, from, to, leeway float64) {
+		if to > from+leeway {
+			problems = append(problems, fmt.Sprintf("the veteran's %s grew from %.0f to %.0f", what, from, to))
 		}
 	}
+	first, last := sizes[0], sizes[len(sizes)-1]
+	// Work in hand moves a round's goroutines by thirty, so the quietest of the first and last few rounds stand in.
+	few := (len(sizes) + 3) / 4
+	compare("goroutines", fewestGoroutines(sizes[:few]), fewestGoroutines(sizes[len(sizes)-few:]), 20)
+	compare("open files", first.files, last.files, 15)
+	// A step's first timeout or failure adds a histogram of 14 series.
+	compare("metric series", first.series, last.series, 30)
+	if warm := warmSizes(sizes); warm != nil {
+		compare("resident memory (MiB)", warm[0].rss/mib, last.rss/mib, 8)
+		compare("heap goal (MiB)", warm[0].heap/mib, last.heap/mib, 4)
+	}
 	return problems
+}
+
+func fewestGoroutines(sizes []size) float64 {
+	return slices.MinFunc(sizes, func(a, b size) int { return cmp.Compare(a.goroutines, b.goroutines) }).goroutines
 }

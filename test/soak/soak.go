@@ -188,7 +188,7 @@ func (s *soak) summarise() {
 		fmt.Printf("From spot notice to empty node: median %s, longest %s\n", waits[len(waits)/2], waits[len(waits)-1])
 	}
 	if warmSizes(s.sizes) == nil {
-		fmt.Printf("Growth was not judged: that takes two rounds after the veteran's first %s\n", warmUp)
+		fmt.Printf("Memory was not judged: that takes two rounds after the veteran's first %s\n", warmUp)
 	}
 	for _, problem := range s.problems {
 		fmt.Println("PROBLEM:", problem)

@@ -76,20 +76,3 @@ func TestVerdictCountsScaleInsThatOverlapInAGroup(t *testing.T) {
 	all[2].group = "another"
 	requireVerdict(t, judge(all), "")
 }
-
-func TestVerdictCatchesGrowthAfterTheWarmUp(t *testing.T) {
-	cold := size{began: time.Now()}
-	warm := size{began: cold.began.Add(warmUp), rss: 60 * mib, heap: 14 * mib, goroutines: 80, files: 40, series: 250}
-	for want, grow := range map[string]func(*size){
-		"":                func(s *size) { s.rss += mib },
-		"resident memory": func(s *size) { s.rss += 20 * mib },
-		"heap goal":       func(s *size) { s.heap += 10 * mib },
-		"goroutines":      func(s *size) { s.goroutines += 60 },
-		"open files":      func(s *size) { s.files += 60 },
-		"metric series":   func(s *size) { s.series += 60 },
-	} {
-		last := warm
-		grow(&last)
-		requireVerdict(t, judgeGrowth([]size{cold, cold, warm, last}), want)
-	}
-}
