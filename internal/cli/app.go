@@ -28,7 +28,7 @@ type App struct {
 	Resolve func(context.Context, engine.Event, *engine.Pipeline) (engine.Event, error)
 }
 
-// Loaded is a configuration whose plugins are running. Close it even if it has errors.
+// Loaded is a configuration, with the plugins that were started for it. Close it even if it has errors.
 type Loaded struct {
 	// Config is nil if the diagnostics hold an error.
 	*pipelines.Config
@@ -37,18 +37,30 @@ type Loaded struct {
 }
 
 // Close stops the plugins.
-func (l *Loaded) Close() { l.plugins.Close() }
+func (l *Loaded) Close() {
+	if l.plugins != nil {
+		l.plugins.Close()
+	}
+}
 
-// Load reads a configuration against the built-ins, and starts its plugins.
-// Of the options it sets the actions, the sources and the plugin callbacks.
+// Read reads a configuration against the built-ins, and starts no plugins of itself.
+// Of the options it sets the actions and the sources.
+func (a *App) Read(ctx context.Context, paths []string, options pipelines.Options) *Loaded {
+	options.Actions, options.Sources = a.Actions, a.Sources
+	config, diagnostics := pipelines.Load(ctx, paths, options)
+	return &Loaded{Config: config, Diagnostics: diagnostics}
+}
+
+// Load is [App.Read] with the plugin callbacks set, so that it starts the configuration's plugins.
 // Plugins report to the Log and Health of Deps, where those are set.
 func (a *App) Load(ctx context.Context, paths []string, options pipelines.Options) *Loaded {
-	l := &Loaded{plugins: host.New(a.Deps.Log, a.Deps.Health)}
-	options.Actions, options.Sources, options.LatePlugin = a.Actions, a.Sources, l.plugins.Late
+	plugins := host.New(a.Deps.Log, a.Deps.Health)
+	options.LatePlugin = plugins.Late
 	options.OpenPlugin = func(ctx context.Context, p pipelines.Plugin) ([]*engine.Action, error) {
-		return l.plugins.Open(ctx, spec(p))
+		return plugins.Open(ctx, spec(p))
 	}
-	l.Config, l.Diagnostics = pipelines.Load(ctx, paths, options)
+	l := a.Read(ctx, paths, options)
+	l.plugins = plugins
 	return l
 }
 
@@ -59,13 +71,10 @@ type LoadFunc func(ctx context.Context, paths []string, options pipelines.Option
 func (a *App) NoPluginsFlag(cmd *cobra.Command) LoadFunc {
 	none := cmd.Flags().Bool("no-plugins", false, "start no plugins, and leave their steps' settings unchecked")
 	return func(ctx context.Context, paths []string, options pipelines.Options) *Loaded {
-		if !*none {
-			return a.Load(ctx, paths, options)
+		if *none {
+			return a.Read(ctx, paths, options)
 		}
-		l := &Loaded{plugins: host.New(a.Deps.Log, a.Deps.Health)}
-		options.Actions, options.Sources = a.Actions, a.Sources
-		l.Config, l.Diagnostics = pipelines.Load(ctx, paths, options)
-		return l
+		return a.Load(ctx, paths, options)
 	}
 }
 

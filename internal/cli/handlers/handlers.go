@@ -151,9 +151,8 @@ func (h *Handler) load(ctx context.Context, app *cli.App, paths []string, option
 		return loaded.Close
 	}
 	// Plugins are often missing away from the pod, which leaves the other steps worth a look.
-	options.Actions, options.Sources = app.Actions, app.Sources
-	if config, diagnostics := pipelines.Load(ctx, paths, options); config != nil {
-		h.Config, h.Diagnostics, h.PluginFaults = config, diagnostics, h.Diagnostics.Err()
+	if bare := app.Read(ctx, paths, options); bare.Config != nil {
+		h.Config, h.Diagnostics, h.PluginFaults = bare.Config, bare.Diagnostics, h.Diagnostics.Err()
 	}
 	return loaded.Close
 }
