@@ -1,7 +1,6 @@
 package main
 
 import (
-	"strings"
 	"testing"
 	"time"
 )
@@ -24,9 +23,7 @@ func TestGrowthIsToldFromNoiseAndWarmUp(t *testing.T) {
 				sizes[i] = size{began: time.Unix(int64(i)*60, 0), rss: 60 * mib, heap: 14 * mib, goroutines: 56, files: 30, series: 245}
 				c.at(float64(i), &sizes[i])
 			}
-			if got := strings.Join(judgeGrowth(sizes), "; "); (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
-				t.Errorf("got the problems %q, want %q", got, c.want)
-			}
+			requireVerdict(t, judgeGrowth(sizes), c.want)
 		})
 	}
 }
