@@ -140,7 +140,7 @@ func (m *machine) compose() {
 
 func (m *machine) layProgress() {
 	for id, r := range m.runs {
-		if run := m.view.run(id); run != nil && !r.abandoned && m.owns(run) && run.Progress.Revision <= r.record.Progress.Revision {
+		if run := m.view.run(id); run != nil && !r.abandoned && m.owns(run) && !r.overtakenBy(run) {
 			run.Progress = r.record.clone().Progress
 		}
 	}
@@ -159,7 +159,7 @@ func (m *machine) superviseRuns() (next time.Time) {
 		case r.abandoned:
 		case run == nil || !m.owns(run):
 			r.abandon()
-		case run.Progress.Revision > r.record.Progress.Revision:
+		case r.overtakenBy(run):
 			r.abandon()
 			r.yieldUntil = now.Add(courtesy)
 		default:

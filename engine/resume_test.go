@@ -275,29 +275,38 @@ func TestRunIsLostWhenItsMachineGoes(t *testing.T) {
 }
 
 func TestOwnerThatWasCutOffCannotPutBackAnOlderState(t *testing.T) {
-	simulate(t, func(w *world) {
-		var old *process
-		chatty := func(ctx context.Context, call *engine.Call) error {
-			for i := 0; processOf(ctx) == old && ctx.Err() == nil; i++ {
-				call.Progress(fmt.Sprint("tick ", i))
-				_ = takes(second)(ctx, call)
-			}
-			return ctx.Err()
-		}
-		p := pipeline(engine.LifecycleTerminate, drain(chatty), complete())
-		old = w.controller(p)
-		old.Notify(hook("a"))
-		w.pass(5 * second)
-		old.cut()
-		w.pass(minute)
-		w.controller(p)
-		w.pass(minute)
-		w.wantRuns("finished success")
-		old.cutOff.Store(false)
-		w.pass(minute)
-		w.wantRuns("finished success")
-		w.wantCalls("drain", "drain", "complete", "notify")
-	})
+	for name, stored := range map[string]bool{"the next resumes its run": true, "the next begins the run afresh": false} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(w *world) {
+				var old *process
+				chatty := func(ctx context.Context, call *engine.Call) error {
+					for i := 0; processOf(ctx) == old && ctx.Err() == nil; i++ {
+						call.Progress(fmt.Sprint("tick ", i))
+						_ = takes(second)(ctx, call)
+					}
+					return ctx.Err()
+				}
+				p, notice := pipeline(engine.LifecycleTerminate, drain(chatty), complete()), hook("a")
+				old = w.controller(p)
+				if !stored {
+					old.cut()
+				}
+				old.Notify(notice)
+				w.pass(5 * second)
+				old.cut()
+				w.pass(minute)
+				if next := w.controller(p); !stored {
+					next.Notify(notice)
+				}
+				w.pass(minute)
+				w.wantRuns("finished success")
+				old.cutOff.Store(false)
+				w.pass(minute)
+				w.wantRuns("finished success")
+				w.wantCalls("drain", "drain", "complete", "notify")
+			})
+		})
+	}
 }
 
 func TestLeaderInDoubtResumesNothingButHandlesNewEvents(t *testing.T) {

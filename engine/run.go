@@ -71,6 +71,13 @@ func (m *machine) launch(record *RunRecord) {
 	})
 }
 
+// overtakenBy reports whether the record holds another process's work. Revisions
+// cannot tell that of two who each began the run, so the start that is stored wins.
+func (r *run) overtakenBy(recorded *RunRecord) bool {
+	theirs, ours := &recorded.Progress, &r.record.Progress
+	return theirs.Revision > ours.Revision || recorded.started() && !theirs.Started.Equal(ours.Started)
+}
+
 func (r *run) abandon() {
 	r.abandoned = true
 	r.leave(ErrShutdown)
