@@ -51,7 +51,7 @@ func same[T any](t *testing.T, got, want T, options ...cmp.Option) {
 
 func text(t *testing.T, step *depstest.Step, a *engine.Action, config string) string {
 	t.Helper()
-	outputs, err := step.Run(t.Context(), a, config)
+	outputs, err := step.Run(patient(t), a, config)
 	if err != nil {
 		t.Error(err)
 	}
@@ -71,7 +71,7 @@ func validates(t *testing.T, a *engine.Action) {
 		same(t, engine.FieldErrors(a.Validate(t.Context(), json.RawMessage(config))), want)
 	}
 	text(t, newStep(t), a, `{"do": "x", "items": [{"name": "odd"}]}`)
-	_, err := newStep(t).Run(t.Context(), a, `{"do": "x", "items": [{"name": "bad"}]}`)
+	_, err := newStep(t).Run(patient(t), a, `{"do": "x", "items": [{"name": "bad"}]}`)
 	retry, _ := engine.Retryable(err)
 	same(t, fmt.Sprint(err, retry), "invalid settings: items.0.name: is bad false")
 }
@@ -102,7 +102,7 @@ func seesItsScope(t *testing.T, a *engine.Action) {
 			}
 		}
 	}
-	outputs, err := step.Run(t.Context(), a, `{"do": "scope"}`)
+	outputs, err := step.Run(patient(t), a, `{"do": "scope"}`)
 	var seen testplugin.Seen
 	if err := errors.Join(err, json.Unmarshal(outputs, &seen)); err != nil {
 		t.Fatal(err)
@@ -116,14 +116,14 @@ func advisesOnRetries(t *testing.T, a *engine.Action) {
 		"permanent": "no quorum, false, 0s, ",
 		"later":     "no quorum, true, 1m30s, ",
 	} {
-		outputs, err := newStep(t).Run(t.Context(), a, `{"do": "`+do+`"}`)
+		outputs, err := newStep(t).Run(patient(t), a, `{"do": "`+do+`"}`)
 		retry, after := engine.Retryable(err)
 		same(t, fmt.Sprintf("%v, %t, %s, %s", err, retry, after, outputs), want)
 	}
 }
 
 func plans(t *testing.T, a *engine.Action) {
-	plan, err := a.Plan(t.Context(), newStep(t).Call, []byte(`{"do": "leave"}`))
+	plan, err := a.Plan(patient(t), newStep(t).Call, []byte(`{"do": "leave"}`))
 	same(t, err, nil)
 	same(t, plan, engine.Plan{Summary: "leave node-1", Details: []string{"detail"}, Warnings: []string{"warning"}, Takes: 90 * time.Second, Data: []byte(`{"a":1}`)})
 }
@@ -133,7 +133,7 @@ func remembersAndUndoes(t *testing.T, a *engine.Action) {
 	step := newStep(t)
 	same(t, text(t, step, a, config), "x")
 	same(t, text(t, step, a, config), "xx")
-	same(t, a.Undo(t.Context(), step.Call, []byte(config)), nil)
+	same(t, a.Undo(patient(t), step.Call, []byte(config)), nil)
 	same(t, step.Messages(), []string{"undoing xx"})
 }
 
@@ -150,7 +150,7 @@ func whenWaiting(t *testing.T, step *depstest.Step, then func()) {
 func learnsWhyItIsCancelled(t *testing.T, a *engine.Action) {
 	for _, cause := range []error{engine.ErrTimeout, engine.ErrWithdrawn, engine.ErrLost, engine.ErrShutdown, context.Canceled} {
 		step := newStep(t)
-		ctx, cancel := context.WithCancelCause(t.Context())
+		ctx, cancel := context.WithCancelCause(patient(t))
 		whenWaiting(t, step, func() { cancel(cause) })
 		outputs, err := step.Run(ctx, a, `{"do": "wait"}`)
 		if !errors.Is(err, cause) || err.Error() != "waiting: "+cause.Error() || textOf(outputs) != cause.Error() {
@@ -169,7 +169,7 @@ func followsItsDeadlines(t *testing.T, a *engine.Action) {
 func logsAndTraces(t *testing.T, a *engine.Action) {
 	step, log, spans := newStep(t), &recorder{}, tracetest.NewSpanRecorder()
 	step.Call.Log = log.logger()
-	ctx, root := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("test").Start(t.Context(), "step")
+	ctx, root := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("test").Start(patient(t), "step")
 	outputs, err := step.Run(ctx, a, `{"do": "telemetry"}`)
 	root.End()
 	same(t, err, nil)

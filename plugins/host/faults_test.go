@@ -29,7 +29,7 @@ import (
 
 func (f fixture) pid(t *testing.T) string {
 	t.Helper()
-	pid, err := f.fault(t.Context(), "pid")
+	pid, err := f.fault(patient(t), "pid")
 	if err != nil {
 		t.Fatalf("%v\n%s", err, f.seen)
 	}
@@ -48,13 +48,18 @@ func gone(pid string) bool {
 	return strings.Contains(string(stat), ") Z") || syscall.Kill(id, 0) != nil
 }
 
-// interrupted runs a fault and ends its time once the fault has begun.
-func (f fixture) interrupted(t *testing.T, do string) error {
+// interruptHang makes a call that hangs. Once the plugin has reported that, it calls first, and ends the call's time.
+func (f fixture) interruptHang(t *testing.T, first func()) {
+	t.Helper()
 	step := newStep(t)
-	ctx, cancel := context.WithCancelCause(t.Context())
-	whenWaiting(t, step, func() { cancel(engine.ErrTimeout) })
-	_, err := step.Run(ctx, f.action("fault"), `{"do": "`+do+`"}`)
-	return err
+	ctx, cancel := context.WithCancelCause(patient(t))
+	whenWaiting(t, step, func() {
+		first()
+		cancel(engine.ErrTimeout)
+	})
+	if _, err := step.Run(ctx, f.action("fault"), `{"do": "hang"}`); !errors.Is(err, engine.ErrTimeout) {
+		t.Fatalf("got %v, want a timeout", err)
+	}
 }
 
 func TestFaultFailsOnlyItsOwnCall(t *testing.T) {
@@ -73,7 +78,7 @@ func TestFaultFailsOnlyItsOwnCall(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t).open(t, self())
 			before := f.pid(t)
-			_, err := f.fault(t.Context(), do)
+			_, err := f.fault(patient(t), do)
 			retry, _ := engine.Retryable(err)
 			same(t, fmt.Sprint(err, retry), fmt.Sprint(want.err, " ", want.retry))
 			same(t, f.pid(t) != before, want.restarts)
@@ -90,10 +95,14 @@ func TestStuckPluginIsLeftBehindAndRestarted(t *testing.T) {
 			f := newFixture(t)
 			f.timing.linger, f.timing.hung = time.Millisecond, time.Millisecond
 			f = f.open(t, self())
+			i, _ := f.await(t.Context(), "test")
 			before := f.pid(t)
-			if err := f.interrupted(t, do); !errors.Is(err, engine.ErrTimeout) {
-				t.Errorf("got %v, want a timeout", err)
-			}
+			f.interruptHang(t, func() {
+				// A plugin that froze itself could do so with its report still unsent.
+				if do == "freeze" {
+					_ = i.process.cmd.Process.Signal(syscall.SIGSTOP)
+				}
+			})
 			f.awaitLog(t, "health of plugin/test: restarting: it did not end a call that was cancelled")
 			eventually(t, "the old process gone", func() bool { return gone(before) })
 			same(t, f.pid(t) != before, true)
@@ -110,7 +119,7 @@ func TestHungCallSparesTheOthers(t *testing.T) {
 	before, other, done := f.pid(t), newStep(t), make(chan string)
 	go func() { done <- text(t, other, f.action("probe"), `{"do": "deadlines"}`) }()
 	eventually(t, "the other call", func() bool { return len(other.Messages()) > 0 })
-	_ = f.interrupted(t, "hang")
+	f.interruptHang(t, func() {})
 	eventually(t, "the call counted as hung", func() bool {
 		i.mu.Lock()
 		defer i.mu.Unlock()
@@ -136,7 +145,7 @@ func TestPluginThatFreezesWhileIdleIsRestarted(t *testing.T) {
 func TestFloodIsKeptOutOfTheLog(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t).open(t, self())
-	ctx, cancel := context.WithCancelCause(t.Context())
+	ctx, cancel := context.WithCancelCause(patient(t))
 	done, start := make(chan error), time.Now()
 	go func() { _, err := f.fault(ctx, "flood"); done <- err }()
 	eventually(t, "both limits reached", func() bool { return strings.Count(f.seen.String(), "lines are being dropped") >= 2 })
@@ -189,7 +198,7 @@ func TestLateActionWorksOnceThePluginIsUp(t *testing.T) {
 	late, config := f.Late("test", "probe"), `{"do": "settings"}`
 	same(t, late.Config.Kind, engine.KindAny)
 	same(t, late.Validate(t.Context(), []byte(config)), nil)
-	_, err := newStep(t).Run(t.Context(), late, config)
+	_, err := newStep(t).Run(patient(t), late, config)
 	if retry, _ := engine.Retryable(err); retry || !strings.Contains(err.Error(), "plugin test cannot start") {
 		t.Errorf("got %v, want a permanent error", err)
 	}
@@ -198,12 +207,12 @@ func TestLateActionWorksOnceThePluginIsUp(t *testing.T) {
 		t.Fatal(err)
 	}
 	eventually(t, "the step working", func() bool {
-		outputs, _ := newStep(t).Run(t.Context(), late, config)
+		outputs, _ := newStep(t).Run(patient(t), late, config)
 		return textOf(outputs) == "a 1m30s 0 map[]"
 	})
 	f.awaitLog(t, "health of plugin/test: <nil>")
 	same(t, f.Late("test", "noop").Undo(t.Context(), wire.SampleCall(), nil), nil)
-	_, err = newStep(t).Run(t.Context(), f.Late("test", "typo"), "")
+	_, err = newStep(t).Run(patient(t), f.Late("test", "typo"), "")
 	same(t, fmt.Sprint(err), "plugin test has no action typo")
 }
 
@@ -217,7 +226,7 @@ func TestPluginGetsOnlyWhatIsDeclared(t *testing.T) {
 	spec.SHA256 = fmt.Sprintf("%X", sha256.Sum256(program))
 	spec.Redact = strings.NewReplacer("hunter2", "[hidden]").Replace
 	f := newFixture(t).open(t, spec)
-	env, err := f.fault(t.Context(), "env")
+	env, err := f.fault(patient(t), "env")
 	same(t, err, nil)
 	declared := slices.DeleteFunc(strings.Split(env, "\x00"), func(entry string) bool { return strings.HasPrefix(entry, "PLUGIN_") })
 	same(t, declared, append(spec.Env, "LASTCALL_PLUGIN=action"))
@@ -235,7 +244,7 @@ func TestCloseLeavesNothingBehind(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t).open(t, self())
 	i, _ := f.await(t.Context(), "test")
-	pids, err := f.fault(t.Context(), "child")
+	pids, err := f.fault(patient(t), "child")
 	same(t, err, nil)
 	_ = i.process.cmd.Process.Signal(syscall.SIGSTOP)
 	f.Close()
@@ -253,7 +262,7 @@ func TestNothingOutlivesAKilledHost(t *testing.T) {
 		t.Skip("only Linux can end a plugin's children")
 	}
 	t.Parallel()
-	host := exec.CommandContext(t.Context(), os.Args[0])
+	host := exec.CommandContext(patient(t), os.Args[0])
 	// With no temporary folder, as in a container with a read-only root.
 	host.Env = []string{"BE_A_HOST=1", "TMPDIR=/no/such/folder"}
 	stdout, err := host.StdoutPipe()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -111,6 +112,14 @@ func textOf(outputs json.RawMessage) string {
 	var seen testplugin.Seen
 	_ = json.Unmarshal(outputs, &seen) // no outputs, no text
 	return seen.Text
+}
+
+// patient ends a call that would otherwise hang the whole package. It sets no deadline, which the plugin would see.
+func patient(t *testing.T) context.Context {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	timer := time.AfterFunc(2*time.Minute, func() { cancel(errors.New("the test gave up waiting")) })
+	t.Cleanup(func() { timer.Stop() })
+	return ctx
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {
