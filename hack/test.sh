@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs `go test` with the given arguments, then lists what was skipped for want
-# of a program. The race detector is on where a C compiler exists; RACE=0 turns it off.
+# Runs `go test` with the given arguments, then lists what failed, and what was skipped
+# for want of a program. The race detector is on where a C compiler exists; RACE=0 turns it off.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
@@ -27,7 +27,7 @@ fi
 # Cached results would not notice a changed binary or tool, hence -count=1.
 export LASTCALL_SKIP_LOG=$scratch/skipped
 status=0
-run() { go test ${race[@]+"${race[@]}"} -count=1 -parallel "${TEST_PARALLEL:-6}" -timeout 20m "$@" || status=$?; }
+run() { go test ${race[@]+"${race[@]}"} -count=1 -parallel "${TEST_PARALLEL:-6}" -timeout 20m "$@" | tee -a "$scratch/output" || status=$?; }
 
 if [[ ${1:-} == ./... ]]; then
   shift
@@ -38,6 +38,14 @@ if [[ ${1:-} == ./... ]]; then
   run -p 1 ./test/controller ./test/e2e "$@"
 else
   run -p "${TEST_PACKAGES:-3}" "$@"
+fi
+
+# A hung test is named only above thousands of lines of stacks.
+if ((status)); then
+  echo
+  echo "=================== TESTS FAILED ==================="
+  grep -E -A4 '^ *--- FAIL|^panic: |^WARNING: DATA RACE' "$scratch/output" | cut -c1-300 | head -n 60
+  grep -E '^FAIL.' "$scratch/output"
 fi
 
 if [[ -s $LASTCALL_SKIP_LOG ]]; then
