@@ -52,7 +52,7 @@ if [[ -s $LASTCALL_SKIP_LOG ]]; then
   echo
   echo "================ TESTS WERE SKIPPED ================"
   sort "$LASTCALL_SKIP_LOG" | uniq -c | awk '{ printf "%4d need %s\n", $1, $2 }'
-  echo "Put micromamba, mamba or conda on PATH and run 'make tools'; see CONTRIBUTING.md."
+  echo "'make test' installs these with micromamba, mamba or conda, and prometheus-alertmanager with apt-get. See CONTRIBUTING.md."
   echo "===================================================="
   [[ ${CI:-} == true ]] && status=1
 fi

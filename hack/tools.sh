@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the programs that tests and linters need into .tools/bin.
 #
-#   hack/tools.sh [GROUP]...      every group, if none is named
+#   hack/tools.sh [GROUP]...      every group but nodes, if none is named
 #
 # A program that is already at hand is left alone. One that cannot be fetched
 # is a warning, since the tests that need it skip; with CI=true it is an error.
@@ -71,6 +71,32 @@ from_envtest() {
     link "$dir" etcd kube-apiserver kubectl
 }
 
+# from_debian "PROGRAM..." PACKAGE... is for what conda-forge lacks. It installs for the whole machine, so it needs root.
+from_debian() {
+  local programs apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  read -ra programs <<<"$1"
+  shift
+  have "${programs[@]}" && return
+  if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
+    echo "Install these Debian packages, or their like, as root: $*" >&2
+    return 1
+  fi
+  echo "Installing $* with apt-get" >&2
+  "${apt[@]}" update && "${apt[@]}" install --yes --no-install-recommends "$@" >/dev/null
+}
+
+# from_debian_file PROGRAM unpacks the program from the Debian package of its name, which needs no root and starts no service.
+from_debian_file() {
+  local dir=$tools/$1
+  have "$1" && return
+  command -v apt-get >/dev/null || return 1
+  echo "Unpacking Debian's $1" >&2
+  local apt=(apt-get -qq -o "Dir::State::Lists=$dir/lists" -o "Dir::Cache=$dir/cache" -o "APT::Sandbox::User=$(id -un)")
+  rm -rf "$dir" && mkdir -p "$dir/lists/partial" "$dir/cache" &&
+    (cd "$dir" && "${apt[@]}" update && "${apt[@]}" download "$1" && dpkg-deb --extract ./*.deb . && rm -r lists cache ./*.deb) &&
+    link "$dir/usr/bin" "$1"
+}
+
 install_cluster() {
   local programs="etcd kube-apiserver kube-scheduler kube-controller-manager kubectl"
   from_conda cluster "$programs" etcd "kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" && return
@@ -78,6 +104,16 @@ install_cluster() {
   return 1
 }
 
+# Another build of containerd and runc, such as Docker's, is left in place.
+install_nodes() {
+  from_debian "containerd ctr runc" containerd runc &&
+    from_debian "ip nft conntrack sysctl dbus-daemon /usr/lib/cni/bridge" iproute2 nftables conntrack procps dbus-daemon containernetworking-plugins &&
+    from_conda cluster "etcd kube-apiserver kube-scheduler kube-controller-manager kubectl kubelet kube-proxy" etcd "kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" &&
+    install_helm
+}
+
+install_alertmanager() { from_debian_file prometheus-alertmanager; }
+install_buildah() { [[ $(uname) != Linux ]] || from_conda buildah buildah buildah; }
 install_imds() { from_go github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@v1.13.0; }
 install_moto() { from_conda moto moto_server moto flask flask-cors; }
 install_helm() { from_conda helm helm kubernetes-helm; }
@@ -97,7 +133,7 @@ install_python() {
     { conda_env python python grpcio grpcio-tools protobuf && ln -sf "$tools/python/bin/python3" "$bin/python3-grpc"; }
 }
 
-(($#)) || set -- cluster imds moto helm cfn tofu python lint proto
+(($#)) || set -- cluster imds moto helm cfn tofu python alertmanager buildah lint proto
 missing=()
 for group; do
   if ! declare -F "install_$group" >/dev/null; then
@@ -108,6 +144,6 @@ for group; do
 done
 
 if ((${#missing[@]})); then
-  echo "WARNING: could not install all of: ${missing[*]}. Most of these need micromamba, mamba or conda on PATH." >&2
+  echo "WARNING: could not install all of: ${missing[*]}. Most of these need micromamba, mamba or conda on PATH; alertmanager and nodes need apt-get." >&2
   [[ ${CI:-} != true ]]
 fi

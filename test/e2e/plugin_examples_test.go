@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -32,10 +33,17 @@ func TestScaffoldedPluginWorksOutsideTheCheckout(t *testing.T) {
 	pluginCLI(t, parent, 0, "plugin", "new", "hello", "--sdk", checkout)
 	dir := filepath.Join(parent, "hello")
 
-	// These stand for "go mod tidy", which needs the network.
-	sums, err := os.ReadFile(filepath.Join(checkout, "go.sum"))
-	lab.Check(t, err)
-	lab.Check(t, os.WriteFile(filepath.Join(dir, "go.sum"), sums, 0o600))
+	// These stand for "go mod tidy", which needs the network. With every requirement
+	// of the checkout listed, Go looks for no module beyond those that built this test.
+	for _, name := range []string{"go.mod", "go.sum"} {
+		theirs, err := os.ReadFile(filepath.Join(checkout, name))
+		lab.Check(t, err)
+		own, _ := os.ReadFile(filepath.Join(dir, name))
+		if _, required, ok := bytes.Cut(theirs, []byte("\nrequire (")); ok {
+			theirs = append([]byte("\nrequire ("), required...)
+		}
+		lab.Check(t, os.WriteFile(filepath.Join(dir, name), append(own, theirs...), 0o600))
+	}
 	offline := []string{"GOFLAGS=-mod=mod -buildvcs=false", "GOPROXY=off", "GOWORK=off"}
 
 	pluginTool(t, dir, offline, "go", "build", "-o", "hello", ".")
