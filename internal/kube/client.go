@@ -11,6 +11,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -34,8 +35,9 @@ var kinds = map[schema.GroupVersion][]runtime.Object{
 	corev1.SchemeGroupVersion: {
 		&corev1.Node{}, &corev1.NodeList{}, &corev1.Pod{}, &corev1.PodList{}, &corev1.Event{}, &corev1.EventList{},
 		&corev1.Namespace{}, &corev1.NamespaceList{}, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{},
-		&corev1.ConfigMap{}, &corev1.ConfigMapList{},
+		&corev1.ConfigMap{}, &corev1.ConfigMapList{}, &corev1.Service{}, &corev1.ServiceList{},
 	},
+	discoveryv1.SchemeGroupVersion:     {&discoveryv1.EndpointSlice{}, &discoveryv1.EndpointSliceList{}},
 	appsv1.SchemeGroupVersion:          {&appsv1.Deployment{}, &appsv1.DeploymentList{}, &appsv1.ReplicaSet{}, &appsv1.ReplicaSetList{}},
 	policyv1.SchemeGroupVersion:        {&policyv1.PodDisruptionBudget{}, &policyv1.PodDisruptionBudgetList{}, &policyv1.Eviction{}},
 	coordinationv1.SchemeGroupVersion:  {&coordinationv1.Lease{}, &coordinationv1.LeaseList{}},
@@ -111,6 +113,16 @@ func (c *Client) Events(namespace string) Resource[corev1.Event] {
 // ConfigMaps reaches the ConfigMaps of a namespace.
 func (c *Client) ConfigMaps(namespace string) Resource[corev1.ConfigMap] {
 	return resource[corev1.ConfigMap, corev1.ConfigMapList](c, corev1.SchemeGroupVersion, "configmaps", namespace)
+}
+
+// Services reaches the Services of a namespace.
+func (c *Client) Services(namespace string) Resource[corev1.Service] {
+	return resource[corev1.Service, corev1.ServiceList](c, corev1.SchemeGroupVersion, "services", namespace)
+}
+
+// EndpointSlices reaches the EndpointSlices of a namespace.
+func (c *Client) EndpointSlices(namespace string) Resource[discoveryv1.EndpointSlice] {
+	return resource[discoveryv1.EndpointSlice, discoveryv1.EndpointSliceList](c, discoveryv1.SchemeGroupVersion, "endpointslices", namespace)
 }
 
 // Claims reaches the PersistentVolumeClaims of a namespace.
