@@ -7,6 +7,7 @@ package kubetest
 import (
 	"net/http"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -26,7 +27,10 @@ type Cluster struct {
 	serial  int
 
 	fates     map[types.UID]*Fate
+	stopping  map[types.UID]bool
 	deadNodes map[string]bool
+	started   time.Time
+	lag       time.Duration
 
 	requests     []Request
 	interceptors []*Interceptor
@@ -37,7 +41,7 @@ type Cluster struct {
 func New() *Cluster {
 	c := &Cluster{
 		tables: newTables(), version: 1, dropped: make(chan struct{}),
-		fates: map[types.UID]*Fate{}, deadNodes: map[string]bool{},
+		fates: map[types.UID]*Fate{}, deadNodes: map[string]bool{}, stopping: map[types.UID]bool{}, started: time.Now(),
 	}
 	c.client = c.ClientAs(kube.FieldManager)
 	return c

@@ -110,10 +110,8 @@ func (c *Cluster) budgetsOf(pod *corev1.Pod) (budgets []*policyv1.PodDisruptionB
 
 // goesUnready reports whether the pod is not ready and may leave without a debit.
 func goesUnready(pod *corev1.Pod, budget *policyv1.PodDisruptionBudget) bool {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue {
-			return false
-		}
+	if ready(pod) {
+		return false
 	}
 	if policy := budget.Spec.UnhealthyPodEvictionPolicy; policy != nil && *policy == policyv1.AlwaysAllow {
 		return true

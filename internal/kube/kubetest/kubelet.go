@@ -3,9 +3,11 @@ package kubetest
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -16,7 +18,7 @@ const shutdownAnnotation = "test.lastcall.dev/shutdown"
 
 // Fate is what became of one pod. Its times are zero until they happen.
 type Fate struct {
-	// Signalled is when the pod got SIGTERM. On a dead node it never does.
+	// Signalled is when the pod gets SIGTERM, which is after its preStop hook. On a dead node it never does.
 	Signalled time.Time
 	// Grace is the grace period that it had then.
 	Grace time.Duration
@@ -51,22 +53,61 @@ func (c *Cluster) tend(old, pod *corev1.Pod) {
 	if pod.DeletionGracePeriodSeconds == nil || !alive {
 		return
 	}
-	grace := seconds(*pod.DeletionGracePeriodSeconds)
-	if fate.Signalled.IsZero() {
-		fate.Signalled, fate.Grace = time.Now(), grace
+	if c.stopping[pod.UID] {
+		return
 	}
 	// A pod without the annotation stops at once.
 	shutdown, _ := time.ParseDuration(pod.Annotations[shutdownAnnotation])
-	time.AfterFunc(time.Until(fate.Signalled.Add(min(shutdown, grace))), func() { c.stopped(pod) })
+	c.stopping[pod.UID], fate.Grace = true, seconds(*pod.DeletionGracePeriodSeconds)
+	stopping := Stop(pod, fate.Grace, shutdown)
+	fate.Signalled = time.Now().Add(stopping.Signal)
+	exit := time.Now().Add(stopping.Exit)
+	c.later(stopping.Exit+c.lag/2, pod, func(current *corev1.Pod) {
+		stopped := clone(current)
+		stopped.Status = stopping.Status(exit)
+		c.commit(c.tables["pods"], current, stopped)
+		c.later(c.lag/2, pod, func(current *corev1.Pod) {
+			_ = c.delete(c.tables["pods"], current, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}) // Only a precondition can fail.
+		})
+	})
 }
 
-func (c *Cluster) stopped(pod *corev1.Pod) {
+// later lets the kubelet act on a pod after a delay, if both are still there.
+func (c *Cluster) later(delay time.Duration, pod *corev1.Pod, act func(current *corev1.Pod)) {
+	time.AfterFunc(delay, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if current := c.tables["pods"].objects[keyOf(pod)]; current != nil && current.GetUID() == pod.UID && !c.deadNodes[pod.Spec.NodeName] {
+			act(current.(*corev1.Pod))
+		}
+	})
+}
+
+// defend has the kubelet put back, in its next round, the readiness of a running pod that a request has changed.
+func (c *Cluster) defend(old, written *corev1.Pod) {
+	if !ready(old) || ready(written) || written.Status.Phase != corev1.PodRunning {
+		return
+	}
+	c.later(StatusPeriod-time.Since(c.started)%StatusPeriod, old, func(current *corev1.Pod) {
+		if equality.Semantic.DeepEqual(current.Status, written.Status) {
+			restored := clone(current)
+			restored.Status = old.Status
+			c.commit(c.tables["pods"], current, restored)
+		}
+	})
+}
+
+func ready(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// SlowKubelets makes kubelets as slow as real ones can be: a second to report that a pod has stopped, and another to remove it.
+func (c *Cluster) SlowKubelets() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	pods := c.tables["pods"]
-	if current := pods.objects[keyOf(pod)]; current != nil && current.GetUID() == pod.UID && !c.deadNodes[pod.Spec.NodeName] {
-		_ = c.delete(pods, current, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}) // Only a precondition can fail.
-	}
+	c.lag = 2 * time.Second
 }
 
 // KillKubelet stops a node's kubelet before the control plane has noticed: the
@@ -94,6 +135,7 @@ func (c *Cluster) RebootNode(name string) {
 	delete(c.deadNodes, name)
 	for _, object := range c.tables["pods"].objects {
 		if pod := object.(*corev1.Pod); pod.Spec.NodeName == name {
+			delete(c.stopping, pod.UID)
 			c.tend(pod, pod)
 		}
 	}

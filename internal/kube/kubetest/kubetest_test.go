@@ -106,7 +106,7 @@ func TestBudgetIsDebitedBeforeThePrecondition(t *testing.T) {
 	}
 }
 
-func TestKubeletStopsAPodWithinItsShortestGrace(t *testing.T) {
+func TestKubeletStopsAPodWithinItsFirstGrace(t *testing.T) {
 	for name, test := range map[string]struct {
 		shutdown time.Duration
 		graces   []int64
@@ -114,7 +114,7 @@ func TestKubeletStopsAPodWithinItsShortestGrace(t *testing.T) {
 	}{
 		"quick pod":           {3 * time.Second, []int64{20}, 3 * time.Second},
 		"stubborn pod":        {kubetest.Forever, []int64{20}, 20 * time.Second},
-		"grace is shortened":  {kubetest.Forever, []int64{20, 5}, 5 * time.Second},
+		"grace cannot shrink": {kubetest.Forever, []int64{20, 5}, 20 * time.Second},
 		"grace cannot extend": {kubetest.Forever, []int64{20, 60}, 20 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -65,6 +65,9 @@ func (c *Cluster) update(t *table, old, object Object, r Request) (Object, error
 	}
 	if r.Subresource == "status" {
 		object = withStatus(clone(old), object)
+		if pod, ok := object.(*corev1.Pod); ok {
+			c.defend(old.(*corev1.Pod), pod)
+		}
 	} else {
 		object = withStatus(object, old)
 	}

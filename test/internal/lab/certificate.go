@@ -12,9 +12,9 @@ import (
 	"time"
 )
 
-// newCertificate returns a self-signed certificate for loopback and its key, as
+// newCertificate returns a self-signed certificate for the addresses and its key, as
 // PEM. The API server would make its own, but with RSA keys, which take a while.
-func newCertificate() (cert, key []byte, err error) {
+func newCertificate(addresses []string) (cert, key []byte, err error) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, nil, fmt.Errorf("making a key: %w", err)
@@ -23,10 +23,12 @@ func newCertificate() (cert, key []byte, err error) {
 		Subject:               pkix.Name{CommonName: "lastcall lab"},
 		NotBefore:             time.Now().Add(-time.Hour),
 		NotAfter:              time.Now().Add(7 * 24 * time.Hour),
-		IPAddresses:           []net.IP{net.ParseIP(loopback)},
 		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
 		IsCA:                  true,
 		BasicConstraintsValid: true,
+	}
+	for _, address := range addresses {
+		template.IPAddresses = append(template.IPAddresses, net.ParseIP(address))
 	}
 	certDER, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
 	if err != nil {

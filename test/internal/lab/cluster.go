@@ -19,28 +19,37 @@ import (
 // Cluster is an API server, real or not, with a stand-in kubelet and the means to fill it.
 type Cluster struct {
 	// Client writes as the field manager "lab", so its changes look like an operator's.
-	Client  *kube.Client
+	Client *kube.Client
+	// Kubelet is nil where the nodes are real.
 	Kubelet *Kubelet
 }
 
 // Attach starts a kubelet on the API server that the configuration reaches.
 func Attach(ctx context.Context, config *rest.Config) (*Cluster, error) {
+	c, err := connect(config)
+	if err != nil {
+		return nil, err
+	}
+	if c.Kubelet, err = startKubelet(ctx, c.Client); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func connect(config *rest.Config) (*Cluster, error) {
 	config = rest.CopyConfig(config)
 	config.UserAgent = "lab"
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return asOperator{next} })
 	client, err := kube.New(config)
-	if err != nil {
-		return nil, err
-	}
-	kubelet, err := startKubelet(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	return &Cluster{Client: client, Kubelet: kubelet}, nil
+	return &Cluster{Client: client}, err
 }
 
 // Close stops the kubelet.
-func (c *Cluster) Close() { c.Kubelet.close() }
+func (c *Cluster) Close() {
+	if c.Kubelet != nil {
+		c.Kubelet.close()
+	}
+}
 
 // asOperator replaces the field manager that lastcall's client names in its writes.
 type asOperator struct{ next http.RoundTripper }

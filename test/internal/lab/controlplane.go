@@ -11,8 +11,8 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// WorkloadControllers are the controllers that keep Deployments and budgets up to date.
-var WorkloadControllers = []string{"deployment", "replicaset", "disruption", "garbagecollector"}
+// WorkloadControllers are the controllers that keep Deployments, budgets and Services up to date.
+var WorkloadControllers = []string{"deployment", "replicaset", "disruption", "garbagecollector", "endpointslice"}
 
 // ControlPlaneOptions says what runs beside etcd and the API server.
 type ControlPlaneOptions struct {
@@ -20,11 +20,17 @@ type ControlPlaneOptions struct {
 	// Controllers are the controller manager's, such as [WorkloadControllers].
 	// With none it does not run.
 	Controllers []string
-	// APIServerArgs are added to the API server's flags.
-	APIServerArgs []string
+	// APIServerArgs and ControllerManagerArgs are added to those programs' flags.
+	APIServerArgs, ControllerManagerArgs []string
+	// NodesReachAt is for real nodes, which reach the API server at this address. It then
+	// listens on every interface, so the network must be a private one. No stand-in kubelet runs.
+	NodesReachAt string
 }
 
-// ControlPlane is a real etcd and kube-apiserver, with RBAC and a stand-in kubelet.
+// ServiceRange holds the Services' addresses. Its first is the API server's.
+const ServiceRange, apiServiceAddress = "10.96.0.0/16", "10.96.0.1"
+
+// ControlPlane is a real etcd and kube-apiserver, with RBAC and, unless its nodes are real, a stand-in kubelet.
 type ControlPlane struct {
 	*Cluster
 	// Admin is in system:masters.
@@ -76,13 +82,18 @@ func (cp *ControlPlane) start(ctx context.Context, opts ControlPlaneOptions) err
 	if err != nil {
 		return err
 	}
-	if err := cp.startAPIServer(ctx, etcd, opts.APIServerArgs); err != nil {
+	if err := cp.startAPIServer(ctx, etcd, opts); err != nil {
 		return err
 	}
-	if cp.Cluster, err = Attach(ctx, cp.Admin.Config); err != nil {
+	if opts.NodesReachAt == "" {
+		cp.Cluster, err = Attach(ctx, cp.Admin.Config)
+	} else {
+		cp.Cluster, err = connect(cp.Admin.Config)
+	}
+	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(opts.Controllers, watchesHeartbeats) {
+	if cp.Kubelet != nil && slices.ContainsFunc(opts.Controllers, watchesHeartbeats) {
 		cp.Kubelet.wg.Go(cp.Kubelet.heartbeat)
 	}
 	if err := cp.prepareUsers(ctx); err != nil {
@@ -98,8 +109,8 @@ func (cp *ControlPlane) start(ctx context.Context, opts ControlPlaneOptions) err
 		}
 	}
 	if len(opts.Controllers) > 0 {
-		args := append(common, "--controllers="+strings.Join(opts.Controllers, ","))
-		_, err = cp.run(Command{Program: "kube-controller-manager", Args: args})
+		args := append(common, "--controllers="+strings.Join(opts.Controllers, ","), "--root-ca-file="+cp.files.path("cert.pem"))
+		_, err = cp.run(Command{Program: "kube-controller-manager", Args: append(args, opts.ControllerManagerArgs...)})
 	}
 	return err
 }
@@ -138,12 +149,22 @@ func (cp *ControlPlane) startEtcd(ctx context.Context) (string, error) {
 	return client, p.WaitHTTP(ctx, client+"/health")
 }
 
-func (cp *ControlPlane) startAPIServer(ctx context.Context, etcd string, extra []string) error {
+func (cp *ControlPlane) startAPIServer(ctx context.Context, etcd string, opts ControlPlaneOptions) error {
 	addr, err := FreeAddr()
 	if err != nil {
 		return err
 	}
-	if cp.cert, cp.key, err = newCertificate(); err != nil {
+	names := []string{loopback}
+	network := []string{
+		"--bind-address=" + loopback, "--advertise-address=" + loopback, "--endpoint-reconciler-type=none",
+		// Each of these relies on a controller that may not be running.
+		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+	}
+	if opts.NodesReachAt != "" {
+		names = append(names, opts.NodesReachAt, apiServiceAddress)
+		network = []string{"--bind-address=0.0.0.0", "--advertise-address=" + opts.NodesReachAt}
+	}
+	if cp.cert, cp.key, err = newCertificate(names); err != nil {
 		return err
 	}
 	token := rand.Text()
@@ -156,18 +177,14 @@ func (cp *ControlPlane) startAPIServer(ctx context.Context, etcd string, extra [
 		return err
 	}
 	key := cp.files.path("key.pem")
-	cp.APIServer, err = cp.run(Command{Program: "kube-apiserver", Args: append([]string{
-		"--etcd-servers=" + etcd,
-		"--bind-address=" + loopback, "--secure-port=" + portOf(addr),
-		"--advertise-address=" + loopback, "--endpoint-reconciler-type=none",
+	cp.APIServer, err = cp.run(Command{Program: "kube-apiserver", Args: slices.Concat([]string{
+		"--etcd-servers=" + etcd, "--secure-port=" + portOf(addr),
 		"--tls-cert-file=" + cp.files.path("cert.pem"), "--tls-private-key-file=" + key,
 		"--token-auth-file=" + cp.files.path("tokens.csv"), "--authorization-mode=RBAC",
 		"--service-account-issuer=https://" + addr, "--service-account-key-file=" + key, "--service-account-signing-key-file=" + key,
-		"--service-cluster-ip-range=10.96.0.0/16", "--allow-privileged",
-		// Each of these relies on a controller that may not be running.
-		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+		"--service-cluster-ip-range=" + ServiceRange, "--allow-privileged",
 		"--audit-policy-file=" + cp.files.path("audit.yaml"), "--audit-log-path=" + cp.files.path("audit.log"), "--audit-log-maxsize=4096",
-	}, extra...)})
+	}, network, opts.APIServerArgs)})
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,10 @@ package lab
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,18 +15,20 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 )
 
 // Kubelet stands in for the kubelets of all nodes. It runs no containers: it
-// marks bound pods Running and Ready, and removes deleted ones once they would
-// have exited. A pod's [PodSpec] says how long each takes.
+// marks bound pods Running and Ready, keeps them so, and removes deleted ones as
+// [kubetest.Stop] says. A pod's [PodSpec] says how long each takes.
 type Kubelet struct {
 	client *kube.Client
 	ctx    context.Context
 	stop   context.CancelFunc
 	wg     sync.WaitGroup
 	// calls bounds the requests in flight.
-	calls chan struct{}
+	calls   chan struct{}
+	started time.Time
 
 	mu   sync.Mutex
 	pods map[types.UID]*podState
@@ -46,17 +51,19 @@ type Fate struct {
 type podState struct {
 	Fate
 	startTime, stopTime time.Duration
-	pending             bool
-	// grace is the latest that the API gives; nil until the pod is deleted.
+	// pod has what decides how it stops.
+	pod *corev1.Pod
+	// overruled is set while somebody else calls the running pod unready.
+	pending, overruled, stopping bool
+	// grace is that of the first deletion; nil until then.
 	grace *time.Duration
-	// next is the start or the removal that is due, and exit the removal's time.
+	// next is the write of its status, or the removal, that is due.
 	next *time.Timer
-	exit time.Time
 }
 
 // startKubelet returns once it has listed the pods.
 func startKubelet(ctx context.Context, client *kube.Client) (*Kubelet, error) {
-	k := &Kubelet{client: client, calls: make(chan struct{}, 32), pods: map[types.UID]*podState{}, dead: map[string]bool{}}
+	k := &Kubelet{client: client, started: time.Now(), calls: make(chan struct{}, 32), pods: map[types.UID]*podState{}, dead: map[string]bool{}}
 	k.ctx, k.stop = context.WithCancel(context.WithoutCancel(ctx))
 	health := make(chan error, 1)
 	k.wg.Go(func() {
@@ -135,13 +142,22 @@ func (k *Kubelet) observe(pod *corev1.Pod, gone bool) {
 		// Without the annotation the time is zero.
 		s.startTime, _ = time.ParseDuration(pod.Annotations[startTimeAnnotation])
 		s.stopTime, _ = time.ParseDuration(pod.Annotations[stopTimeAnnotation])
+		s.pod = &corev1.Pod{Spec: corev1.PodSpec{InitContainers: pod.Spec.InitContainers, Containers: pod.Spec.Containers}}
 		k.pods[pod.UID] = s
 	}
 	s.pending = pod.Status.Phase == corev1.PodPending || pod.Status.Phase == ""
 	if pod.Status.Phase == corev1.PodRunning && s.Started.IsZero() {
 		s.Started = time.Now()
 	}
+	// Tests make a pod unready by giving no reason.
+	s.overruled = pod.Status.Phase == corev1.PodRunning && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionFalse && c.Reason != ""
+	})
+	if !s.pending && !s.overruled && !s.stopping {
+		s.cancel()
+	}
 	switch {
+	case s.grace != nil:
 	case pod.DeletionGracePeriodSeconds != nil:
 		s.grace = new(time.Duration(*pod.DeletionGracePeriodSeconds) * time.Second)
 	case gone:
@@ -159,17 +175,20 @@ func (k *Kubelet) advance(s *podState) {
 	switch {
 	case k.dead[s.Node] || !s.Gone.IsZero():
 	case s.grace != nil:
+		if s.stopping {
+			return
+		}
+		s.cancel()
+		stopping := kubetest.Stop(s.pod, *s.grace, s.stopTime)
 		if s.Signalled.IsZero() {
-			s.Signalled, s.Grace = time.Now(), *s.grace
+			s.Signalled, s.Grace = time.Now().Add(stopping.Signal), *s.grace
 		}
-		// A second deletion may shorten the grace period. Our own sets it to zero, after the exit.
-		exit := s.Signalled.Add(min(s.stopTime, *s.grace))
-		if s.exit.IsZero() || exit.Before(s.exit) && time.Now().Before(s.exit) {
-			s.cancel()
-			s.exit, s.next = exit, k.later(time.Until(exit), s.Fate, k.remove)
-		}
-	case s.pending && s.next == nil:
+		s.stopping, s.next = true, k.later(stopping.Exit, s.Fate, func(pod Fate) error { return k.remove(pod, stopping) })
+	case s.next != nil:
+	case s.pending:
 		s.next = k.later(s.startTime, s.Fate, k.start)
+	case s.overruled:
+		s.next = k.later(kubetest.StatusPeriod-time.Since(k.started)%kubetest.StatusPeriod, s.Fate, k.start)
 	}
 }
 
@@ -177,7 +196,7 @@ func (s *podState) cancel() {
 	if s.next != nil {
 		s.next.Stop()
 	}
-	s.next, s.exit = nil, time.Time{}
+	s.next, s.stopping = nil, false
 }
 
 // later makes a call after the delay, and again until it succeeds or the pod is no longer there.
@@ -197,14 +216,31 @@ func (k *Kubelet) later(delay time.Duration, pod Fate, call func(Fate) error) *t
 }
 
 func (k *Kubelet) start(pod Fate) error {
-	patch := fmt.Appendf(nil, `{"metadata": {"uid": %q}, "status": {"phase": "Running", "startTime": %[2]q,
-		"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": %[2]q}]}}`,
-		pod.UID, time.Now().UTC().Format(time.RFC3339))
-	_, err := k.client.Pods(pod.Namespace).Patch(k.ctx, pod.Name, types.MergePatchType, patch, "status")
+	// An EndpointSlice takes no loopback address. Nothing ever dials this one.
+	sum := sha256.Sum256([]byte(pod.UID))
+	return k.report(pod, corev1.PodStatus{
+		Phase: corev1.PodRunning, PodIP: fmt.Sprintf("10.%d.%d.%d", 128|sum[0], sum[1], sum[2]),
+		Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}},
+	})
+}
+
+func (k *Kubelet) report(pod Fate, status corev1.PodStatus) error {
+	encoded, err := json.Marshal(status)
+	if err == nil {
+		patch := fmt.Appendf(nil, `{"metadata": {"uid": %q}, "status": %s}`, pod.UID, encoded)
+		_, err = k.client.Pods(pod.Namespace).Patch(k.ctx, pod.Name, types.MergePatchType, patch, "status")
+	}
 	return err
 }
 
-func (k *Kubelet) remove(pod Fate) error {
+// remove reports how the containers ended only where that tells something. A real kubelet always
+// does, but in a storm those writes would load the one machine that the lab has.
+func (k *Kubelet) remove(pod Fate, stopping kubetest.Stopping) error {
+	if stopping.Killed || stopping.Signal > 0 {
+		if err := k.report(pod, stopping.Status(time.Now())); err != nil {
+			return err
+		}
+	}
 	return k.client.Pods(pod.Namespace).Delete(k.ctx, pod.Name, metav1.DeleteOptions{
 		GracePeriodSeconds: new(int64(0)), Preconditions: &metav1.Preconditions{UID: &pod.UID},
 	})

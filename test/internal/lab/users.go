@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 )
 
@@ -84,9 +85,18 @@ func (cp *ControlPlane) NewUser(ctx context.Context) (*User, error) {
 
 // ServiceAccount returns an existing service account as a user, with only the rights that RBAC gives it.
 func (cp *ControlPlane) ServiceAccount(ctx context.Context, namespace, name string) (*User, error) {
+	return cp.tokenUser(ctx, namespace, name, "null")
+}
+
+// PodUser returns a pod's service account with a token that names the pod and its node, as a kubelet's does.
+func (cp *ControlPlane) PodUser(ctx context.Context, pod *corev1.Pod) (*User, error) {
+	return cp.tokenUser(ctx, pod.Namespace, pod.Spec.ServiceAccountName, fmt.Sprintf(`{"apiVersion": "v1", "kind": "Pod", "name": %q}`, pod.Name))
+}
+
+func (cp *ControlPlane) tokenUser(ctx context.Context, namespace, name, boundTo string) (*User, error) {
 	var reply struct{ Status struct{ Token string } }
 	path := "/api/v1/namespaces/" + namespace + "/serviceaccounts/" + name + "/token"
-	if err := cp.post(ctx, path, `{"spec": {"expirationSeconds": 86400}}`, &reply); err != nil {
+	if err := cp.post(ctx, path, `{"spec": {"expirationSeconds": 86400, "boundObjectRef": `+boundTo+`}}`, &reply); err != nil {
 		return nil, err
 	}
 	return cp.newUser("system:serviceaccount:"+namespace+":"+name, cp.Admin.Config.Host, reply.Status.Token)

@@ -124,6 +124,17 @@ func NewDeployment(replicas int32, pods PodSpec) *appsv1.Deployment {
 	}
 }
 
+// ServicePort is the port of every Service, and of the pods behind it.
+const ServicePort = 8080
+
+// NewService builds a Service, named after the app, without creating it.
+func NewService(namespace, app string) *corev1.Service {
+	return &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: app, Namespace: namespace},
+		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": app}, Ports: []corev1.ServicePort{{Port: ServicePort}}},
+	}
+}
+
 // NewBudget builds a PodDisruptionBudget, named after the app, without creating it.
 func NewBudget(namespace, app string, minAvailable int32) *policyv1.PodDisruptionBudget {
 	return &policyv1.PodDisruptionBudget{
