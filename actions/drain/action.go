@@ -18,6 +18,7 @@ func New(d *deps.Deps) *engine.Action {
 		Summary: "Evicts the node's pods in waves and waits until they are gone.",
 		Doc: "Workloads leave first and system pods last, so that DNS outlasts its users. " +
 			"DaemonSet and mirror pods stay unless a wave asks for them, and lastcall's own pod always stays.\n\n" +
+			"A pod behind a Service is taken out of it before its SIGTERM, and a Service's last ready pod waits for a replacement that is on its way.\n\n" +
 			"Grace periods are cut to fit a hard deadline. A pod that is blocked by a disruption budget or an annotation " +
 			"is deleted at the last moment that leaves it its grace period, if `force` allows. Pods left behind fail the step.",
 		Traits:   engine.NeedsNode | engine.Drains,

@@ -3,6 +3,7 @@ package drain
 import (
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -19,6 +20,10 @@ type budget struct {
 	// allowed is how many ready pods may go, and unreadyMayGo whether others can go without counting.
 	allowed      int
 	unreadyMayGo bool
+	// needsNone says that the budget wants no pod to be ready. The API server then debits even an unready one.
+	needsNone bool
+	// reserved has the pods that are debited already, and when. It is empty while the budget lacks pods even so.
+	reserved map[string]time.Time
 }
 
 func newBudget(b *policyv1.PodDisruptionBudget) *budget {
@@ -29,17 +34,25 @@ func newBudget(b *policyv1.PodDisruptionBudget) *budget {
 	policy, status := b.Spec.UnhealthyPodEvictionPolicy, b.Status
 	out := &budget{
 		name: b.Namespace + "/" + b.Name, version: b.ResourceVersion, selector: selector,
+		needsNone: status.DesiredHealthy == 0, reserved: map[string]time.Time{},
 		unreadyMayGo: policy != nil && *policy == policyv1.AlwaysAllow ||
 			status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy,
 	}
 	if status.ObservedGeneration >= b.Generation {
 		out.allowed = int(status.DisruptionsAllowed)
 	}
+	if status.CurrentHealthy >= status.DesiredHealthy {
+		for pod, at := range status.DisruptedPods {
+			out.reserved[pod] = at.Time
+		}
+	}
 	return out
 }
 
-// exempts reports whether the pod's eviction takes nothing from the budget.
-func (b *budget) exempts(pod *corev1.Pod) bool { return b.unreadyMayGo && !placement.Ready(pod) }
+// exempts reports whether the pod's eviction takes nothing more from the budget.
+func (b *budget) exempts(pod *corev1.Pod) bool {
+	return b.unreadyMayGo && !placement.Ready(pod) || !b.reserved[pod.Name].IsZero()
+}
 
 // covering returns the budgets, all of the pod's namespace, that its eviction is checked against.
 func covering(budgets []*budget, pod *corev1.Pod) []*budget {

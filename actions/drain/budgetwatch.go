@@ -4,7 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -13,23 +13,13 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/kube"
 )
 
-// budgetWatches holds a watch for each namespace in which some drain of this process has a blocked pod.
-type budgetWatches struct {
-	client *kube.Client
-
-	mu          sync.Mutex
-	byNamespace map[string]*budgetWatch
-}
-
 // budgetWatch follows one namespace's budgets, and shares what they allow among the blocked pods of all drains.
 type budgetWatch struct {
-	stop func()
-
-	mu              sync.Mutex
-	listed, healthy bool
-	budgets         []*budget
-	claims          map[*claim]struct{}
-	listeners       map[*inbox]struct{}
+	watch
+	budgets []*budget
+	claims  map[*claim]struct{}
+	// turns has a [reservation]'s turn for each budget.
+	turns map[string]chan struct{}
 }
 
 // claim is one of a budget's allowed disruptions, set aside for a pod until the status shows what became of it.
@@ -48,59 +38,17 @@ const (
 	claimUnused
 )
 
-// join nudges the listener whenever a blocked pod in the namespace may be able to go, until leave.
-func (s *budgetWatches) join(ctx context.Context, namespace string, listener *inbox) *budgetWatch {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	w := s.byNamespace[namespace]
-	if w == nil {
-		w = &budgetWatch{claims: map[*claim]struct{}{}, listeners: map[*inbox]struct{}{}}
-		w.start(context.WithoutCancel(ctx), s.client.Budgets(namespace))
-		s.byNamespace[namespace] = w
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.listeners[listener] = struct{}{}
-	return w
+func newBudgetWatch() *budgetWatch {
+	return &budgetWatch{claims: map[*claim]struct{}{}, turns: map[string]chan struct{}{}}
 }
 
-func (s *budgetWatches) leave(namespace string, listener *inbox) {
-	s.mu.Lock()
-	w := s.byNamespace[namespace]
-	w.mu.Lock()
-	delete(w.listeners, listener)
-	last := len(w.listeners) == 0
-	w.mu.Unlock()
-	if last {
-		delete(s.byNamespace, namespace)
-	}
-	s.mu.Unlock()
-	if last {
-		w.stop()
-	}
-}
-
-func (w *budgetWatch) start(ctx context.Context, budgets kube.Resource[policyv1.PodDisruptionBudget]) {
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	w.stop = func() { cancel(); running.Wait() }
-	running.Go(func() {
-		follow(ctx, budgets, metav1.ListOptions{}, kube.Follower[policyv1.PodDisruptionBudget]{
-			Replace: func(all []*policyv1.PodDisruptionBudget) { w.change(func() { w.replace(all) }) },
-			Update:  func(b *policyv1.PodDisruptionBudget) { w.change(func() { w.update(b) }) },
-			Delete:  func(b *policyv1.PodDisruptionBudget) { w.change(func() { w.remove(b.Namespace + "/" + b.Name) }) },
-			Health:  func(err error) { w.change(func() { w.healthy = err == nil }) },
-		})
+func (w *budgetWatch) follow(ctx context.Context, client *kube.Client, namespace string) {
+	follow(ctx, client.Budgets(namespace), metav1.ListOptions{}, kube.Follower[policyv1.PodDisruptionBudget]{
+		Replace: func(all []*policyv1.PodDisruptionBudget) { w.change(func() { w.replace(all) }) },
+		Update:  func(b *policyv1.PodDisruptionBudget) { w.change(func() { w.update(b) }) },
+		Delete:  func(b *policyv1.PodDisruptionBudget) { w.change(func() { w.remove(b.Namespace + "/" + b.Name) }) },
+		Health:  func(err error) { w.change(func() { w.trouble = err }) },
 	})
-}
-
-func (w *budgetWatch) change(apply func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	apply()
-	for listener := range w.listeners {
-		listener.nudge()
-	}
 }
 
 func (w *budgetWatch) replace(all []*policyv1.PodDisruptionBudget) {
@@ -136,14 +84,14 @@ type advice struct {
 	blocker string
 	// exempt is set if no budget stands in the way. It changes when the reason for that does.
 	exempt string
-	// claim is set if a disruption was set aside for the pod. It must be settled.
+	// claim is set if a disruption was set aside for the pod. It must be resolved.
 	claim *claim
 }
 
 func (w *budgetWatch) ask(pod *corev1.Pod) advice {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	a := advice{watching: w.healthy}
+	a := advice{watching: w.listed && w.trouble == nil}
 	if !w.listed {
 		return a
 	}
@@ -164,6 +112,21 @@ func (w *budgetWatch) ask(pod *corev1.Pod) advice {
 	return a
 }
 
+// reservation returns the pod's one budget, if it has that, and the means to debit it.
+func (w *budgetWatch) reservation(client *kube.Client, pod *corev1.Pod) (*budget, *reservation) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	found := covering(w.budgets, pod)
+	if len(found) != 1 {
+		return nil, nil
+	}
+	_, name, _ := strings.Cut(found[0].name, "/")
+	if w.turns[name] == nil {
+		w.turns[name] = make(chan struct{}, 1)
+	}
+	return found[0], &reservation{client.Budgets(pod.Namespace), name, pod.Name, w.turns[name]}
+}
+
 func (w *budgetWatch) claimed(b *budget) (count int) {
 	for c := range w.claims {
 		if c.budget.name == b.name {
@@ -173,9 +136,9 @@ func (w *budgetWatch) claimed(b *budget) (count int) {
 	return count
 }
 
-// settle says what became of a claim. A refused one stands until the status
+// resolve says what became of a claim. A refused one stands until the status
 // that misled us changes, so that the other blocked pods do not try in turn.
-func (w *budgetWatch) settle(c *claim, outcome claimOutcome) {
+func (w *budgetWatch) resolve(c *claim, outcome claimOutcome) {
 	w.change(func() {
 		c.outcome = outcome
 		if outcome == claimUnused || outcome == claimRefused && !slices.Contains(w.budgets, c.budget) {

@@ -16,6 +16,11 @@ const (
 	forceNever = "never"
 )
 
+const (
+	settleAnnotation = "lastcall.dev/settle"
+	longestSettle    = 10 * time.Minute
+)
+
 // The waves that every drain has.
 const (
 	workloadsWave = "workloads"
@@ -28,7 +33,9 @@ type config struct {
 	Skip        []placement.Selection `json:"skip" doc:"Pods that stay on the node."`
 	WaitFor     []placement.Selection `json:"waitFor" doc:"Pods that may run to completion, up to the last moment that leaves them their grace period."`
 	GracePeriod *time.Duration        `json:"gracePeriod" doc:"Replaces each pod's own grace period. It is still cut to fit a hard deadline."`
-	PodEvents   bool                  `json:"podEvents" default:"false" doc:"Records Kubernetes Events on pods that are evicted, blocked or forced."`
+	Settle      time.Duration         `json:"settle" default:"3s" doc:"How long a pod is out of its Services before its SIGTERM, up to 10m. 0s turns it off. The pod annotation lastcall.dev/settle overrides it."`
+	KeepServing time.Duration         `json:"keepServing" default:"2m" doc:"The longest that a Service's last ready pod waits for a replacement that is on its way. 0s turns it off."`
+	PodEvents   bool                  `json:"podEvents" default:"false" doc:"Records Kubernetes Events on pods that are evicted, blocked, forced or cut short."`
 }
 
 type waveConfig struct {
@@ -45,6 +52,10 @@ func (c config) compile() (rules, error) {
 		skip:    check.matchers("skip", c.Skip),
 		waitFor: check.matchers("waitFor", c.WaitFor),
 		waves:   check.waves(c.Waves),
+		settle:  c.Settle,
+	}
+	if c.Settle > longestSettle {
+		check.fault("settle", "must be at most 10m")
 	}
 	if c.GracePeriod != nil {
 		if r.grace = c.GracePeriod.Truncate(time.Second); r.grace < time.Second {

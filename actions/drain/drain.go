@@ -16,8 +16,8 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
 
-// settle is how long a drain stays after its list, for a pod that the scheduler placed just before the cordon.
-const settle = 250 * time.Millisecond
+// linger is how long a drain stays after its list, for a pod that the scheduler placed just before the cordon.
+const linger = 250 * time.Millisecond
 
 // drain is one attempt at emptying a node. One goroutine owns it: watches,
 // turns at the gate and replies reach it through the inbox.
@@ -25,13 +25,14 @@ type drain struct {
 	job
 	inbox   *inbox
 	gates   gates
-	watches *budgetWatches
 	workers sync.WaitGroup
 
 	schedule schedule
 	// opened has the start of each wave that has started.
 	opened []time.Time
 	node   nodeState
+	// shutdown is when the node was first seen to be shutting down.
+	shutdown time.Time
 	// now is the time of the present pass over the pods, and alarm that of the next.
 	now, alarm time.Time
 
@@ -47,8 +48,10 @@ type drain struct {
 	late      map[types.UID]int
 	lateTotal int
 
-	budgets map[string]*budgetWatch
-	told    told
+	budgets  subscriptions[*budgetWatch]
+	services subscriptions[*serviceWatch]
+	harm     harm
+	told     told
 }
 
 func (j job) run(ctx context.Context) (outputs, error) {
@@ -56,14 +59,13 @@ func (j job) run(ctx context.Context) (outputs, error) {
 	if started.IsZero() || started.After(time.Now()) {
 		started = time.Now()
 	}
+	inbox := newInbox()
 	d := &drain{
-		job: j, inbox: newInbox(),
-		gates: deps.Shared(j.deps, newGates),
-		watches: deps.Shared(j.deps, func() *budgetWatches {
-			return &budgetWatches{client: j.deps.Kube, byNamespace: map[string]*budgetWatch{}}
-		}),
+		job: j, inbox: inbox, gates: deps.Shared(j.deps, newGates),
+		budgets: subscribe(j.deps, inbox, newBudgetWatch), services: subscribe(j.deps, inbox, newServiceWatch),
+		harm:     harm{stopped: map[types.UID]bool{}, down: map[types.NamespacedName]bool{}},
 		schedule: newSchedule(started, len(j.rules.waves)), opened: []time.Time{started},
-		byUID: map[types.UID]*pod{}, late: map[types.UID]int{}, budgets: map[string]*budgetWatch{},
+		byUID: map[types.UID]*pod{}, late: map[types.UID]int{},
 		told: told{forced: map[string]bool{}},
 	}
 	working, stop := context.WithCancel(ctx)
@@ -97,6 +99,9 @@ func (d *drain) loop(ctx context.Context) error {
 		if d.node = d.nodeState(); d.node == nodeReplaced {
 			return engine.Permanent(fmt.Errorf("another machine has taken the name %s: %w", d.call.Node.Name, engine.ErrLost))
 		}
+		if d.node == nodeShuttingDown && d.shutdown.IsZero() {
+			d.shutdown = time.Now()
+		}
 		d.inbox.process()
 		if d.pass(ctx) {
 			return nil
@@ -125,16 +130,20 @@ func (d *drain) pass(ctx context.Context) bool {
 	for _, p := range d.pods {
 		d.observe(ctx, p)
 	}
+	d.findDown(ctx)
 	d.openWaves()
 	over := true
 	for _, p := range d.pods {
+		if p.pending() {
+			d.lookAtServices(ctx, p)
+		}
 		if p.fate == "" && p.wave < len(d.opened) {
 			d.advance(ctx, p)
 		}
 		over = over && (p.fate != "" || d.node.dead() && p.signalled != "")
 	}
 	d.progress()
-	if !over || !d.due(d.listed.Add(settle)) {
+	if !over || !d.due(d.listed.Add(linger)) {
 		return false
 	}
 	if !d.current {
@@ -163,7 +172,7 @@ func (d *drain) observe(ctx context.Context, p *pod) {
 	deleted := p.object.DeletionTimestamp != nil
 	switch {
 	case p.signalled != "" || !deleted && !p.exited:
-	case !deleted && placement.Finished(p.object):
+	case !deleted && placement.Finished(p.object) && !stoppedByShutdown(p.object):
 		p.signalled = fateCompleted
 	case p.unsure != nil:
 		d.accept(p, *p.unsure)
@@ -205,6 +214,8 @@ func (d *drain) openWaves() {
 func (d *drain) conclude(ctx context.Context, cause error) (outputs, error) {
 	d.now = time.Now()
 	for _, p := range d.pods {
+		// A kubelet takes up to a second more to delete a pod that it has reported as stopped.
+		p.exited = p.exited || p.fate == "" && placement.Finished(p.object)
 		d.observe(ctx, p)
 		switch {
 		case p.fate != "":
@@ -216,15 +227,32 @@ func (d *drain) conclude(ctx context.Context, cause error) (outputs, error) {
 			d.finish(ctx, p, fateRequested)
 		}
 	}
-	for namespace := range d.budgets {
-		d.watches.leave(namespace, d.inbox)
-	}
+	d.findDown(ctx)
+	d.putBackAll(ctx)
+	d.budgets.close()
+	d.services.close()
 	out := d.outputs()
 	if cause == nil || out.Left == 0 && !d.listed.IsZero() && d.node != nodeReplaced {
 		d.call.Progress(d.describe())
 		return out, nil
 	}
 	return out, d.failure(cause)
+}
+
+// putBackAll returns the pods that stay to their Services and budgets. Should
+// that fail, the kubelet and the disruption controller do it, only later.
+func (d *drain) putBackAll(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	var restoring sync.WaitGroup
+	for _, p := range d.pods {
+		d.setLeaving(ctx, p, false)
+		if p.touched && p.fate == fateLeft && d.node == nodeAlive {
+			r := d.request(ctx, p, putBack)
+			restoring.Go(func() { _ = r.putBack(ctx, d.deps.Kube) })
+		}
+	}
+	restoring.Wait()
 }
 
 func (d *drain) podsWith(fates ...fate) []*pod {

@@ -75,7 +75,7 @@ func TestSameNamedReplacementIsNeitherAwaitedNorEvicted(t *testing.T) {
 				})
 				r.wantFate(r.drain(""), "db-0", fateDeleted)
 				r.wantUntouched(replacement.Load())
-				r.wantNow(settle)
+				r.wantNow(linger)
 			})
 		})
 	}
@@ -167,9 +167,9 @@ func TestDeadNodeIsNotWaitedFor(t *testing.T) {
 		kill func(r *rig)
 		ends time.Duration
 	}{
-		"unknown":   {func(r *rig) { r.KillNode("node") }, settle},
-		"gone":      {func(r *rig) { r.Remove(r.Node("node")) }, settle},
-		"off":       {func(r *rig) { turnOff(r, false) }, settle},
+		"unknown":   {func(r *rig) { r.KillNode("node") }, linger},
+		"gone":      {func(r *rig) { r.Remove(r.Node("node")) }, linger},
+		"off":       {func(r *rig) { turnOff(r, false) }, linger},
 		"mid-drain": {func(r *rig) { r.after(9*sec, func() { r.KillNode("node") }) }, 9 * sec},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -3,26 +3,24 @@ package drain
 import (
 	"context"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall-dev/lastcall/internal/clock"
 )
 
 // tracedRequests bounds the spans of a pod that is refused for hours.
 const tracedRequests = 10
 
-// request is one eviction or deletion.
-type request struct {
-	// force deletes the pod, which no budget can refuse.
-	force bool
-	grace time.Duration
-}
-
 // advance queues a request for a pod of an open wave, if one is due.
 func (d *drain) advance(ctx context.Context, p *pod) {
 	d.begin(ctx, p)
-	if !p.pending() || p.queued || p.inFlight || d.held(p) || !d.ready(ctx, p) {
+	if !p.pending() || p.queued || p.inFlight {
+		return
+	}
+	if s := d.decide(ctx, p); s == wait || s != putBack && !d.ready(ctx, p) {
 		return
 	}
 	p.queued = true
@@ -31,13 +29,30 @@ func (d *drain) advance(ctx context.Context, p *pod) {
 	})
 }
 
+// decide returns the pod's next step.
+func (d *drain) decide(ctx context.Context, p *pod) step {
+	if !p.isOut() && d.held(p) {
+		return wait
+	}
+	if p.since.IsZero() {
+		p.since = d.now
+		d.lookAtServices(ctx, p)
+	}
+	s := d.next(ctx, p)
+	if s == remove && p.debited && !p.isOut() && !d.mustForce(p) && !d.due(d.signalBy(p)) {
+		// The pod's own debit would block its eviction.
+		return putBack
+	}
+	return s
+}
+
 // held reports whether the pod itself, or waitFor, asks for it to be left alone for now.
 func (d *drain) held(p *pod) bool {
-	if pin := pinnedBy(p.object); pin != "" && !d.pointless() && !d.due(d.schedule.unpinAt(p.wave, p.grace, d.opened[p.wave])) {
+	if pin := pinnedBy(p.object); pin != "" && !d.pointless() && !d.due(d.schedule.unpinAt(p.wave, p.stop, d.opened[p.wave])) {
 		d.block(p, blocker{byAnnotation, "annotation " + pin})
 		return true
 	}
-	return p.waitFor && !d.node.dead() && !d.due(d.schedule.lastMoment(p.wave, p.grace, d.schedule.end))
+	return p.waitFor && !d.node.dead() && !d.due(d.schedule.lastMoment(p.wave, p.stop, d.schedule.end))
 }
 
 // pointless reports whether blockers protect nothing, as the machine is off, and may be ignored.
@@ -45,11 +60,14 @@ func (d *drain) pointless() bool { return d.node == nodeOff && d.config.Force !=
 
 // mustForce reports whether a pod's eviction has failed and can be tried no longer.
 func (d *drain) mustForce(p *pod) bool {
-	return p.failures > 0 && (d.pointless() || d.due(d.schedule.forceAt(p.wave, p.grace, d.opened[p.wave])))
+	return p.failures > 0 && (d.pointless() || d.due(d.schedule.forceAt(p.wave, p.stop, d.opened[p.wave])))
 }
 
 // ready reports whether it is time for the pod's first request, or for another.
 func (d *drain) ready(ctx context.Context, p *pod) bool {
+	if !p.pausedUntil.IsZero() && !d.due(clock.Earlier(p.pausedUntil, d.signalBy(p))) {
+		return false
+	}
 	if p.failures == 0 {
 		return true
 	}
@@ -59,7 +77,7 @@ func (d *drain) ready(ctx context.Context, p *pod) bool {
 	if p.blocker.kind != byBudget || !p.retryAt.IsZero() {
 		return d.due(p.retryAt)
 	}
-	a := d.budgetsOf(ctx, p).ask(p.object)
+	a := d.budgets.of(ctx, p.object.Namespace).ask(p.object)
 	if p.claim = a.claim; p.claim != nil {
 		return true
 	}
@@ -78,17 +96,9 @@ func (d *drain) ready(ctx context.Context, p *pod) bool {
 	return d.due(p.lastReply.Add(safety))
 }
 
-func (d *drain) budgetsOf(ctx context.Context, p *pod) *budgetWatch {
-	namespace := p.object.Namespace
-	if d.budgets[namespace] == nil {
-		d.budgets[namespace] = d.watches.join(ctx, namespace, d.inbox)
-	}
-	return d.budgets[namespace]
-}
-
-func (d *drain) settleClaim(p *pod, outcome claimOutcome) {
+func (d *drain) resolveClaim(p *pod, outcome claimOutcome) {
 	if p.claim != nil {
-		d.budgets[p.object.Namespace].settle(p.claim, outcome)
+		d.budgets.joined[p.object.Namespace].resolve(p.claim, outcome)
 		p.claim = nil
 	}
 }
@@ -96,41 +106,51 @@ func (d *drain) settleClaim(p *pod, outcome claimOutcome) {
 // send uses a turn at the gate. What to ask for is decided only now, since the wait may have been long.
 func (d *drain) send(ctx context.Context, p *pod) {
 	d.now, p.queued = time.Now(), false
-	if ctx.Err() != nil || !p.pending() || p.object.DeletionTimestamp != nil || d.held(p) {
-		d.settleClaim(p, claimUnused)
+	s := wait
+	if ctx.Err() == nil && p.pending() && p.object.DeletionTimestamp == nil {
+		d.lookAtServices(ctx, p)
+		s = d.decide(ctx, p)
+	}
+	if s == wait || !d.setLeaving(ctx, p, true) {
+		d.resolveClaim(p, claimUnused)
 		d.gates.evictions.Leave()
 		return
 	}
-	r := request{force: d.mustForce(p), grace: d.schedule.cut(p.wave, p.grace, d.now)}
-	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(p.object.UID))}
-	if r.grace != ownGrace(p.object) {
-		options.GracePeriodSeconds = new(int64(r.grace / time.Second))
-	}
+	r := d.request(ctx, p, s)
 	span := p.span
 	if p.requests >= tracedRequests && (!r.force || p.deleting) {
 		span = nil
 	}
-	namespace, name, patience := p.object.Namespace, p.object.Name, d.patience(p)
-	p.inFlight, p.deleting = true, r.force
+	patience := d.patience(p)
+	p.inFlight, p.deleting, p.touched = true, r.force && s == remove, p.touched || s == takeOut
 	p.requests++
 	d.workers.Go(func() {
-		answer := func(err error) { d.inbox.post(func() { d.answered(p, r, readReply(namespace, err)) }) }
+		tell := func(answer reply) { d.inbox.post(func() { d.answered(ctx, p, r, answer) }) }
 		// A slow request is given up on, but not cancelled: an eviction that is cut
 		// short may have used up its budget and left its pod. The watch shows a late success.
-		overdue := time.AfterFunc(patience, func() { answer(errNoAnswer) })
-		ctx := trace.ContextWithSpan(ctx, span)
-		var err error
+		overdue := time.AfterFunc(patience, func() { tell(r.unanswered()) })
 		done := d.gates.evictions.Use()
-		if r.force {
-			err = d.deps.Kube.Pods(namespace).Delete(ctx, name, options)
-		} else {
-			err = d.deps.Kube.Evict(ctx, namespace, name, options)
-		}
+		answer := r.perform(trace.ContextWithSpan(ctx, span), d.deps.Kube)
 		done()
 		if overdue.Stop() {
-			answer(err)
+			tell(answer)
 		}
 	})
+}
+
+func (d *drain) request(ctx context.Context, p *pod, s step) request {
+	r := request{step: s, pod: p.object, writing: new(atomic.Bool)}
+	if s != putBack {
+		r.force, r.grace, r.lastOf = d.mustForce(p), d.schedule.cut(p.wave, p.stop, d.now), d.lastOf(p)
+		r.unchanged = takenOut(p.object) && d.node == nodeAlive && !d.due(d.signalBy(p))
+	}
+	if s != remove {
+		var b *budget
+		if b, r.budget = d.budgets.of(ctx, p.object.Namespace).reservation(d.deps.Kube, p.object); b != nil {
+			r.reserved = b.reserved[p.object.Name]
+		}
+	}
+	return r
 }
 
 // patience is how long to wait for a reply: little at first, since a second
@@ -138,24 +158,53 @@ func (d *drain) send(ctx context.Context, p *pod) {
 func (d *drain) patience(p *pod) time.Duration {
 	const least = 3 * time.Second
 	patience := least * time.Duration(1+min(p.failures, 3))
-	if at := d.schedule.forceAt(p.wave, p.grace, d.opened[p.wave]); at.After(d.now) {
+	if at := d.schedule.forceAt(p.wave, p.stop, d.opened[p.wave]); at.After(d.now) {
 		patience = min(patience, max(at.Sub(d.now), least))
 	}
 	return patience
 }
 
-func (d *drain) answered(p *pod, r request, answer reply) {
+func (d *drain) answered(ctx context.Context, p *pod, r request, answer reply) {
 	d.now, p.inFlight = time.Now(), false
+	if answer.warning != nil && !answer.setback {
+		d.cannotSettle(answer.warning)
+	}
 	switch {
-	case answer.accepted:
-		d.settleClaim(p, claimSpent)
-		d.accept(p, r)
-		return
+	case r.step == putBack:
+		d.resolveClaim(p, claimUnused)
+		d.backInService(p, r)
+	case len(answer.awaited) > 0:
+		d.resolveClaim(p, claimUnused)
+		d.keep(p, answer.awaited)
 	case answer.gone:
-		d.settleClaim(p, claimUnused)
+		d.resolveClaim(p, claimUnused)
 		p.exited = true
+	case !answer.accepted:
+		d.failed(ctx, p, r, answer)
+	case r.step == takeOut:
+		d.resolveClaim(p, claimSpent)
+		d.outOfService(p, r)
+	default:
+		d.resolveClaim(p, claimSpent)
+		d.accept(p, r)
+	}
+	if p.pending() && !p.isOut() {
+		d.setLeaving(ctx, p, false)
+	}
+}
+
+func (d *drain) failed(ctx context.Context, p *pod, r request, answer reply) {
+	if answer.stale && (r.step == takeOut || r.unchanged) {
+		// The watch is about to show what changed.
+		d.resolveClaim(p, claimUnused)
+		p.exempt, p.pausedUntil = "", d.now.Add(d.backoff(p.requests/2))
 		return
-	case answer.unsure:
+	}
+	if d.settlingFailed(ctx, p, r, answer) {
+		d.resolveClaim(p, claimUnused)
+		return
+	}
+	if answer.unsure && r.step == remove {
 		p.unsure = &r
 	}
 	// Neither a failed deletion nor a lost reply lifts the budget that refused the pod.
@@ -168,10 +217,10 @@ func (d *drain) answered(p *pod, r request, answer reply) {
 	p.failures++
 	p.lastReply, p.retryAt = d.now, time.Time{}
 	if answer.blocker.kind == byBudget && !r.force {
-		d.settleClaim(p, claimRefused)
+		d.resolveClaim(p, claimRefused)
 		return
 	}
-	d.settleClaim(p, claimUnused)
+	d.resolveClaim(p, claimUnused)
 	p.retryAt = d.now.Add(max(answer.wait, d.backoff(p.failures)))
 	if r.force {
 		d.deletionFailed(p, answer.blocker)

@@ -160,8 +160,8 @@ func TestHungListIsTriedAgain(t *testing.T) {
 func TestNodeIsNotCalledEmptyOnTheWordOfALaggingCache(t *testing.T) {
 	inRig(t, func(r *rig) {
 		// The pod is in neither the first list nor its watch.
-		r.after(settle/2, r.Delay("watch pods", kubetest.Forever))
-		r.after(settle/2, func() { r.pod("unseen") })
+		r.after(linger/2, r.Delay("watch pods", kubetest.Forever))
+		r.after(linger/2, func() { r.pod("unseen") })
 		r.wantFate(r.drain(""), "unseen", fateEvicted)
 		var versions []string
 		for _, list := range r.Requests("list pods") {

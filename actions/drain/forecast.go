@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/clock"
@@ -15,8 +16,8 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
 
-// forecast plays a drain through at its worst: no budget opens, no pod
-// completes, and each uses all its grace. Its JSON is the plan's data.
+// forecast plays a drain through at its worst: no budget opens, no replacement turns
+// ready, no pod completes, and each uses all its grace. Its JSON is the plan's data.
 type forecast struct {
 	Pods         int            `json:"pods"`
 	Skipped      int            `json:"skipped"`
@@ -33,6 +34,9 @@ type forecast struct {
 	survey  survey
 	node    nodeState
 	budgets map[string][]*budget
+	// replaced has the Services that have lost a pod which will be replaced, and kept the pods that wait for that.
+	replaced map[types.NamespacedName]bool
+	kept     map[types.UID]bool
 	// late is set if pods would still be stopping when the step's time is up.
 	late bool
 	// unchecked is why Down may be incomplete.
@@ -52,6 +56,10 @@ type podForecast struct {
 	BlockedBy    string `json:"blockedBy,omitempty"`
 	Forced       bool   `json:"forced,omitempty"`
 	WaitFor      bool   `json:"waitFor,omitempty"`
+	// Unsettled says that the deadline leaves the pod less time to settle than it wants.
+	SettleSeconds      float64 `json:"settleSeconds,omitempty"`
+	Unsettled          bool    `json:"unsettled,omitempty"`
+	KeepServingSeconds int64   `json:"keepServingSeconds,omitempty"`
 }
 
 func newForecast(j job, s survey) *forecast {
@@ -60,6 +68,7 @@ func newForecast(j job, s survey) *forecast {
 		Skipped: s.skipped, Dead: node.dead(),
 		Waves: []waveForecast{}, Blocked: []string{}, Budgets: []string{}, Cut: []string{}, Down: []string{},
 		job: j, survey: s, node: node, budgets: map[string][]*budget{},
+		replaced: map[types.NamespacedName]bool{}, kept: map[types.UID]bool{},
 	}
 }
 
@@ -85,12 +94,12 @@ func (f *forecast) play(start time.Time) {
 	f.TakesSeconds = int64(max(clock.Earlier(done, s.end).Sub(start), 0).Round(time.Second) / time.Second)
 	slices.Sort(f.Budgets)
 	f.Budgets = slices.Compact(f.Budgets)
-	slices.Sort(f.Down)
 }
 
 // playPod also returns when the drain would be done with the pod.
 func (f *forecast) playPod(pod *corev1.Pod, wave int, opened time.Time) (podForecast, time.Time) {
-	s, grace := &f.survey.schedule, f.job.rules.graceOf(pod)
+	s, stop := &f.survey.schedule, f.job.rules.stopOf(pod)
+	grace := stop.grace
 	p := podForecast{Namespace: pod.Namespace, Name: pod.Name, GraceSeconds: int64(grace / time.Second)}
 	if pod.DeletionTimestamp != nil {
 		if f.Dead {
@@ -98,14 +107,17 @@ func (f *forecast) playPod(pod *corev1.Pod, wave int, opened time.Time) (podFore
 		}
 		return p, pod.DeletionTimestamp.Time
 	}
+	settle, _ := f.job.rules.settleOf(pod)
+	member := f.leave(pod)
+	stop.settling = settleTime(settle, member)
 	asked, forced := opened, time.Time{}
 	if p.WaitFor = !f.Dead && f.job.rules.waitFor.Match(pod); p.WaitFor {
-		asked = clock.Later(asked, s.lastMoment(wave, grace, s.end))
+		asked = clock.Later(asked, s.lastMoment(wave, stop, s.end))
 	}
 	if p.BlockedBy = f.debit(pod); p.BlockedBy != "" {
-		forced = s.forceAt(wave, grace, opened)
+		forced = s.forceAt(wave, stop, opened)
 	} else if pin := pinnedBy(pod); pin != "" {
-		p.BlockedBy, forced = "annotation "+pin, s.unpinAt(wave, grace, opened)
+		p.BlockedBy, forced = "annotation "+pin, s.unpinAt(wave, stop, opened)
 	}
 	if p.BlockedBy != "" {
 		f.Blocked = append(f.Blocked, placement.Name(pod))
@@ -120,11 +132,38 @@ func (f *forecast) playPod(pod *corev1.Pod, wave int, opened time.Time) (podFore
 	if f.Dead {
 		return p, asked
 	}
-	given := s.cut(wave, grace, asked)
+	if f.kept[pod.UID] {
+		until := clock.Later(asked, clock.Earlier(asked.Add(f.job.config.KeepServing), s.keepUntil(wave, stop, opened)))
+		p.KeepServingSeconds, f.kept[pod.UID], asked = int64(until.Sub(asked)/time.Second), until.After(asked), until
+	}
+	if stop.settling > 0 {
+		until := clock.Later(asked, clock.Earlier(asked.Add(settle), s.signalBy(wave, stop, opened)))
+		p.SettleSeconds, p.Unsettled, asked = until.Sub(asked).Round(time.Second/10).Seconds(), until.Sub(asked) < settle, until
+	}
+	given := s.cut(wave, stop, asked)
 	if given < grace {
 		p.CutToSeconds, f.Cut = int64(given/time.Second), append(f.Cut, placement.Name(pod))
 	}
-	return p, asked.Add(given)
+	return p, asked.Add(given + stop.overrun)
+}
+
+// leave takes the pod out of its Services, and notes whether one of them would keep it for a replacement.
+func (f *forecast) leave(pod *corev1.Pod) membership {
+	services := f.survey.services[pod.Namespace]
+	if services == nil {
+		return membership{}
+	}
+	member := services.membership(pod, time.Time{}, time.Now())
+	services.startLeaving(pod, member, time.Now())
+	for _, name := range member.last {
+		f.kept[pod.UID] = f.kept[pod.UID] || f.replaced[types.NamespacedName{Namespace: pod.Namespace, Name: name}]
+	}
+	for _, name := range member.shared {
+		if replaceable(pod) {
+			f.replaced[types.NamespacedName{Namespace: pod.Namespace, Name: name}] = true
+		}
+	}
+	return member
 }
 
 // debit takes the pod's eviction from its budget, or says what refuses it.
@@ -152,16 +191,24 @@ func (f *forecast) render() (engine.Plan, error) {
 	if f.Skipped > 0 {
 		plan.Summary += "; leave " + phrase.Count(f.Skipped, "pod") + " in place"
 	}
+	settling := 0.0
 	for _, w := range f.Waves {
 		var names []string
 		for _, p := range w.Pods {
 			names = append(names, p.Namespace+"/"+p.Name)
 			plan.Warnings = append(plan.Warnings, p.warnings()...)
-			if p.WaitFor {
-				names[len(names)-1] += " (may run to completion)"
+			if notes := p.notes(); len(notes) > 0 {
+				names[len(names)-1] += " (" + strings.Join(notes, ", ") + ")"
 			}
+			settling = max(settling, p.SettleSeconds)
 		}
 		plan.Details = append(plan.Details, fmt.Sprintf("Wave %s, %s: %s", w.Name, phrase.Count(len(names), "pod"), listSome(names)))
+	}
+	if settling > 0 {
+		plan.Details = append(plan.Details, fmt.Sprintf("Pods behind a Service settle for up to %gs before their SIGTERM", settling))
+	}
+	if f.survey.unlisted != nil {
+		plan.Warnings = append(plan.Warnings, "Cannot tell which pods would settle: "+f.survey.unlisted.Error())
 	}
 	if f.Dead {
 		plan.Details = append(plan.Details, "The node is dead, so its pods are not waited for")
@@ -180,6 +227,19 @@ func (f *forecast) render() (engine.Plan, error) {
 	return plan, err
 }
 
+func (p podForecast) notes() (notes []string) {
+	if p.WaitFor {
+		notes = append(notes, "may run to completion")
+	}
+	if p.KeepServingSeconds > 0 {
+		notes = append(notes, fmt.Sprintf("waits up to %ds for a replacement", p.KeepServingSeconds))
+	}
+	if p.SettleSeconds > 0 {
+		notes = append(notes, fmt.Sprintf("settles for %gs", p.SettleSeconds))
+	}
+	return notes
+}
+
 func (p podForecast) warnings() []string {
 	var lines []string
 	name := p.Namespace + "/" + p.Name
@@ -188,6 +248,9 @@ func (p podForecast) warnings() []string {
 		lines = append(lines, fmt.Sprintf("%s is blocked by %s, and would be forced unless that gives way", name, p.BlockedBy))
 	case p.BlockedBy != "":
 		lines = append(lines, fmt.Sprintf("%s is blocked by %s, and would be left behind unless that gives way", name, p.BlockedBy))
+	}
+	if p.Unsettled {
+		lines = append(lines, name+" would have too little time to settle beside its grace period, so requests may fail")
 	}
 	if p.CutToSeconds > 0 {
 		lines = append(lines, fmt.Sprintf("%s would have its grace period cut from %ds to %ds", name, p.GraceSeconds, p.CutToSeconds))

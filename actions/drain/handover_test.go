@@ -17,8 +17,8 @@ func TestDrainOfAControllersOwnNodeLeavesTimeForAHandover(t *testing.T) {
 	}{
 		"a standby takes over": {"node", 120 * sec, sec, sec, engine.ErrShutdown},
 		"there is no standby":  {"node", 120 * sec, never, 5 * sec, nil},
-		"time is short":        {"node", 4 * sec, never, 2*sec + settle/2, nil},
-		"another node":         {"other", 120 * sec, never, settle, nil},
+		"time is short":        {"node", 4 * sec, never, 2*sec + linger/2, nil},
+		"another node":         {"other", 120 * sec, never, linger, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inRig(t, func(r *rig) {

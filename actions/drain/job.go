@@ -50,6 +50,8 @@ type nodeState int
 const (
 	// nodeAlive has a working kubelet.
 	nodeAlive nodeState = iota
+	// nodeShuttingDown has a kubelet that is stopping its pods by itself.
+	nodeShuttingDown
 	// nodeUnwell has a kubelet that says it is not ready. It may still stop pods, or never.
 	nodeUnwell
 	// nodeSilent has none that we can hear, though its pods may still run.
@@ -106,7 +108,9 @@ func kubeletState(node *corev1.Node) nodeState {
 		case c.Status != corev1.ConditionFalse:
 			return nodeSilent
 		// In its own graceful shutdown a kubelet says NotReady and goes on stopping pods.
-		case !strings.Contains(c.Message, "shutting down"):
+		case strings.Contains(c.Message, "shutting down"):
+			return nodeShuttingDown
+		default:
 			return nodeUnwell
 		}
 	}

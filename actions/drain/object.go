@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
 
@@ -23,7 +24,7 @@ var pins = [][2]string{
 func strip(pod *corev1.Pod) {
 	kept := corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Labels: pod.Labels,
+			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion, Labels: pod.Labels,
 			OwnerReferences: pod.OwnerReferences, Finalizers: pod.Finalizers,
 			DeletionTimestamp: pod.DeletionTimestamp, DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
 		},
@@ -33,7 +34,7 @@ func strip(pod *corev1.Pod) {
 		},
 		Status: corev1.PodStatus{Phase: pod.Status.Phase},
 	}
-	for _, key := range []string{pinnedBy(pod), corev1.MirrorPodAnnotationKey} {
+	for _, key := range []string{pinnedBy(pod), corev1.MirrorPodAnnotationKey, settleAnnotation} {
 		if value, ok := pod.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
 		}
@@ -41,10 +42,72 @@ func strip(pod *corev1.Pod) {
 	if toleratesCordon(pod) {
 		kept.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	}
-	if placement.Ready(pod) {
-		kept.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	if overrun(pod) > 0 {
+		kept.Spec.InitContainers, kept.Spec.Containers = stripContainers(pod.Spec.InitContainers), stripContainers(pod.Spec.Containers)
+	}
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady || c.Type == corev1.DisruptionTarget {
+			kept.Status.Conditions = append(kept.Status.Conditions, corev1.PodCondition{Type: c.Type, Status: c.Status, Reason: c.Reason})
+		}
+	}
+	if placement.Finished(pod) {
+		for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			kept.Status.ContainerStatuses = append(kept.Status.ContainerStatuses, corev1.ContainerStatus{State: c.State})
+		}
 	}
 	*pod = kept
+}
+
+func stripContainers(containers []corev1.Container) (kept []corev1.Container) {
+	for _, c := range containers {
+		kept = append(kept, corev1.Container{Lifecycle: c.Lifecycle, RestartPolicy: c.RestartPolicy})
+	}
+	return kept
+}
+
+// overrun is how long after its grace period a pod may still run. A preStop hook spends
+// the grace, and so does a sidecar's wait for the other containers. The kubelet then allows [leastGrace] more.
+func overrun(pod *corev1.Pod) time.Duration {
+	hooked := func(c corev1.Container) bool { return c.Lifecycle != nil && c.Lifecycle.PreStop != nil }
+	sidecar := func(c corev1.Container) bool {
+		return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
+	}
+	if slices.ContainsFunc(pod.Spec.Containers, hooked) || slices.ContainsFunc(pod.Spec.InitContainers, sidecar) {
+		return leastGrace
+	}
+	return 0
+}
+
+// preStopSleep is how long all of the pod's containers sleep before their SIGTERM.
+func preStopSleep(pod *corev1.Pod) (shortest time.Duration) {
+	for i, c := range pod.Spec.Containers {
+		if c.Lifecycle == nil || c.Lifecycle.PreStop == nil || c.Lifecycle.PreStop.Sleep == nil {
+			return 0
+		}
+		if sleep := time.Duration(c.Lifecycle.PreStop.Sleep.Seconds) * time.Second; i == 0 || sleep < shortest {
+			shortest = sleep
+		}
+	}
+	return shortest
+}
+
+// lastExit says whether the kubelet had to kill a container of a stripped pod, and when the last one ended. The time is zero if the status does not tell.
+func lastExit(pod *corev1.Pod) (killed bool, finished time.Time) {
+	const bySIGKILL = 137
+	for _, c := range pod.Status.ContainerStatuses {
+		if exit := c.State.Terminated; exit != nil && !exit.FinishedAt.IsZero() {
+			killed = killed || exit.ExitCode == bySIGKILL && exit.Reason != "OOMKilled"
+			finished = clock.Later(finished, exit.FinishedAt.Time)
+		}
+	}
+	return killed, finished
+}
+
+// stoppedByShutdown reports whether the kubelet itself has stopped the pod, as it does when its node shuts down.
+func stoppedByShutdown(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.DisruptionTarget && c.Reason == corev1.PodReasonTerminationByKubelet
+	})
 }
 
 // pinnedBy returns the annotation that blocks the pod's eviction, if any.

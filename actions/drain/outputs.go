@@ -42,20 +42,24 @@ type outputs struct {
 	Requested int         `json:"requested" doc:"Pods of a dead node, which were asked to leave and not waited for."`
 	Left      int         `json:"left" doc:"Pods that were not gone in time. Any of these fails the step."`
 	Skipped   int         `json:"skipped" doc:"Pods that stay on purpose, or that came back to the node."`
+	CutShort  int         `json:"cutShort" doc:"Pods whose grace period was cut, and which used all that was left."`
+	WentDown  []string    `json:"wentDown" doc:"The Services that were left with no ready endpoint, as NAMESPACE/NAME."`
 	Pods      []podOutput `json:"pods" doc:"Each pod's fate."`
 }
 
 type podOutput struct {
-	Namespace      string  `json:"namespace" doc:"The pod's namespace."`
-	Name           string  `json:"name" doc:"The pod's name."`
-	Fate           fate    `json:"fate" enum:"evicted,forced,completed,deleted,requested,stopping,left,skipped,returned" doc:"What became of the pod."`
-	BlockedBy      string  `json:"blockedBy,omitempty" doc:"What last blocked the pod, as in \"budget web/api\"."`
-	BlockedSeconds float64 `json:"blockedSeconds,omitempty" doc:"How long the pod was blocked."`
-	GraceSeconds   int64   `json:"graceSeconds,omitempty" doc:"The grace period that the pod was given."`
+	Namespace          string  `json:"namespace" doc:"The pod's namespace."`
+	Name               string  `json:"name" doc:"The pod's name."`
+	Fate               fate    `json:"fate" enum:"evicted,forced,completed,deleted,requested,stopping,left,skipped,returned" doc:"What became of the pod."`
+	BlockedBy          string  `json:"blockedBy,omitempty" doc:"What last blocked the pod, as in \"budget web/api\"."`
+	BlockedSeconds     float64 `json:"blockedSeconds,omitempty" doc:"How long the pod was blocked."`
+	GraceSeconds       int64   `json:"graceSeconds,omitempty" doc:"The grace period that the pod was given."`
+	WantedGraceSeconds int64   `json:"wantedGraceSeconds,omitempty" doc:"The grace period that it would have got with no deadline."`
+	CutShort           bool    `json:"cutShort,omitempty" doc:"Whether the pod was cut short."`
 }
 
 func (d *drain) outputs() outputs {
-	out := outputs{Pods: make([]podOutput, 0, len(d.pods))}
+	out := outputs{CutShort: d.harm.cutShort, WentDown: d.harm.wentDown(), Pods: make([]podOutput, 0, len(d.pods))}
 	counters := map[fate]*int{
 		fateEvicted: &out.Evicted, fateForced: &out.Forced, fateCompleted: &out.Completed, fateDeleted: &out.Deleted,
 		fateRequested: &out.Requested, fateStopping: &out.Left, fateLeft: &out.Left,
@@ -63,10 +67,14 @@ func (d *drain) outputs() outputs {
 	}
 	for _, p := range d.pods {
 		*counters[p.fate]++
-		out.Pods = append(out.Pods, podOutput{
+		pod := podOutput{
 			Namespace: p.object.Namespace, Name: p.object.Name, Fate: p.fate, BlockedBy: p.blocker.text,
-			BlockedSeconds: math.Round(p.blockedFor.Seconds()*10) / 10, GraceSeconds: int64(p.given / time.Second),
-		})
+			BlockedSeconds: math.Round(p.blockedFor.Seconds()*10) / 10, GraceSeconds: int64(p.given / time.Second), CutShort: p.cutShort,
+		}
+		if p.given > 0 || p.cutShort {
+			pod.WantedGraceSeconds = int64(p.stop.grace / time.Second)
+		}
+		out.Pods = append(out.Pods, pod)
 	}
 	out.Total = len(d.pods) - out.Skipped
 	return out
@@ -100,6 +108,8 @@ func (d *drain) whyLeft(p *pod) string {
 	switch {
 	case p.signalled != "":
 		return fmt.Sprintf("still stopping, with a grace period of %s", p.given)
+	case p.isOut():
+		return "settling"
 	case p.blocker.text != "":
 		return "blocked by " + p.blocker.text
 	case p.wave >= len(d.opened):

@@ -21,6 +21,9 @@ type survey struct {
 	waves    [][]*corev1.Pod
 	skipped  int
 	schedule schedule
+	// services has each namespace's Services, unless unlisted says why not.
+	services map[string]*serviceWatch
+	unlisted error
 }
 
 func (j job) survey(ctx context.Context, start time.Time) (survey, error) {
@@ -34,15 +37,39 @@ func (j job) survey(ctx context.Context, start time.Time) (survey, error) {
 			return
 		}
 		s.waves[wave] = append(s.waves[wave], pod)
-		s.schedule.add(wave, j.rules.graceOf(pod))
 	})
 	if err != nil {
 		return s, fmt.Errorf("listing the pods of node %s: %w", j.call.Node.Name, err)
 	}
+	s.services = map[string]*serviceWatch{}
+	for wave, pods := range s.waves {
+		for _, pod := range pods {
+			stop := j.rules.stopOf(pod)
+			settle, _ := j.rules.settleOf(pod)
+			stop.settling = settleTime(settle, j.membership(ctx, &s, pod))
+			s.schedule.add(wave, stop)
+		}
+	}
 	return s, nil
 }
 
-// needs is the time in which each wave can have its longest grace period.
+// membership lists the Services of the pod's namespace if the survey lacks them.
+func (j job) membership(ctx context.Context, s *survey, pod *corev1.Pod) membership {
+	if !placement.Ready(pod) || j.nodeState() != nodeAlive {
+		return membership{}
+	}
+	if s.services[pod.Namespace] == nil {
+		all, err := j.deps.Kube.EndpointSlices(pod.Namespace).List(ctx, fromCache(ofServices))
+		if err != nil {
+			s.unlisted = err
+		}
+		s.services[pod.Namespace] = newServiceWatch()
+		s.services[pod.Namespace].replace(all)
+	}
+	return s.services[pod.Namespace].membership(pod, time.Time{}, time.Now())
+}
+
+// needs is the time in which each wave can settle and have its longest grace period.
 func (j job) needs(ctx context.Context) time.Duration {
 	total := slack + lead
 	if j.nodeState().dead() {
@@ -72,7 +99,7 @@ func (j job) plan(ctx context.Context) (engine.Plan, error) {
 		byNamespace[pod.Namespace] = append(byNamespace[pod.Namespace], pod)
 	}
 	f := newForecast(j, s)
-	for namespace, pods := range byNamespace {
+	for namespace := range byNamespace {
 		budgets, err := j.deps.Kube.Budgets(namespace).List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return engine.Plan{}, fmt.Errorf("listing the disruption budgets of namespace %s: %w", namespace, err)
@@ -80,13 +107,16 @@ func (j job) plan(ctx context.Context) (engine.Plan, error) {
 		for _, b := range budgets {
 			f.budgets[namespace] = append(f.budgets[namespace], newBudget(b))
 		}
-		down, err := j.goingDown(ctx, namespace, pods)
+	}
+	f.play(start)
+	for namespace, pods := range byNamespace {
+		down, err := j.goingDown(ctx, namespace, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return f.kept[pod.UID] }))
 		if err != nil {
 			f.unchecked = err
 		}
 		f.Down = append(f.Down, down...)
 	}
-	f.play(start)
+	slices.Sort(f.Down)
 	return f.render()
 }
 

@@ -11,15 +11,18 @@ import (
 type pod struct {
 	object *corev1.Pod
 	wave   int
-	// grace is what the pod should get, and given what it was signalled with.
-	grace, given time.Duration
-	waitFor      bool
+	stop   stopTime
+	// given is the grace period that the pod was signalled with, and deleted is when.
+	given   time.Duration
+	deleted time.Time
+	waitFor bool
+	serving
 
 	// fate is empty until the drain has finished with the pod.
 	fate fate
 	// signalled is the fate that the pod will have once it has exited; empty until it is stopping.
-	signalled fate
-	exited    bool
+	signalled        fate
+	exited, cutShort bool
 
 	// queued is set while the pod waits for a turn at the gate, and inFlight from then until the reply.
 	queued, inFlight bool
@@ -28,6 +31,8 @@ type pod struct {
 	// requests counts all that were sent, and failures those since the kind of trouble last changed.
 	requests, failures int
 	lastReply, retryAt time.Time
+	// pausedUntil spaces out requests that found the pod changed, which is no failure.
+	pausedUntil time.Time
 	// deleting is set once deletion has been tried in place of eviction.
 	deleting bool
 
@@ -45,6 +50,9 @@ type pod struct {
 
 // pending reports whether the pod has yet to be signalled.
 func (p *pod) pending() bool { return p.fate == "" && p.signalled == "" && !p.exited }
+
+// cut reports whether the pod was signalled with less grace than it wanted.
+func (p *pod) cut() bool { return p.given > 0 && p.given < p.stop.grace }
 
 func (p *pod) blocked() bool { return !p.blockedSince.IsZero() }
 

@@ -34,6 +34,14 @@ type reply struct {
 	blocker blocker
 	// wait is the least time until it is worth asking again.
 	wait time.Duration
+
+	// stale means that the object had changed since it was seen, and denied that an admission rule refuses the request.
+	stale, denied bool
+	// awaited has the Services for whose sake nothing was done, as each has a replacement on its way.
+	awaited []string
+	// setback says that a write to settle the pod failed, and warning why the pod's Services may suffer.
+	setback bool
+	warning error
 }
 
 var budgetInCause = regexp.MustCompile(`disruption budget (\S+)`)
@@ -60,6 +68,13 @@ func readReply(namespace string, err error) reply {
 	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) && !aboutBudget(status),
 		apierrors.IsConflict(err) && strings.Contains(status.Message, "UID") && !aboutBudget(status):
 		return reply{gone: true}
+	case apierrors.IsConflict(err) && !aboutBudget(status):
+		failed.stale = true
+	case strings.Contains(status.Message, "denied the request"), strings.Contains(status.Message, "denied request"):
+		failed.denied = true
+		if apierrors.IsForbidden(err) {
+			failed.wait = 5 * time.Second
+		}
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		return reply{blocker: blocker{byError, "the deletion of namespace " + namespace}, wait: time.Minute}
 	case apierrors.IsForbidden(err):
@@ -72,6 +87,21 @@ func readReply(namespace string, err error) reply {
 	}
 	failed.unsure = status.Code >= 500
 	return failed
+}
+
+// failedWrite reads the answer to a write of a pod's or a budget's status.
+func failedWrite(namespace string, err error) reply {
+	if err == nil {
+		return reply{accepted: true}
+	}
+	answer := reply{blocker: blocker{byError, "error: " + shorten(err.Error())}, stale: apierrors.IsConflict(err), gone: apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)}
+	if answer.stale || answer.gone {
+		return answer
+	}
+	general := readReply(namespace, err)
+	answer.unsure, answer.setback, answer.warning = general.unsure, true, err
+	answer.denied = general.denied || apierrors.IsForbidden(err)
+	return answer
 }
 
 // refusingBudget describes the budget behind a refusal, as far as the reply names it.

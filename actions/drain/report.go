@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/phrase"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
@@ -25,6 +26,8 @@ type told struct {
 	forced map[string]bool
 	// deletion is why the last failed deletion failed.
 	deletion string
+	// unsettled is set once the drain has warned that it cannot look after Services.
+	unsettled bool
 }
 
 // begin starts the pod's span, once.
@@ -43,12 +46,16 @@ func (d *drain) begin(ctx context.Context, p *pod) {
 // finish gives a pod its fate and ends its span.
 func (d *drain) finish(ctx context.Context, p *pod, f fate) {
 	d.begin(ctx, p)
-	d.settleClaim(p, claimUnused)
+	d.resolveClaim(p, claimUnused)
 	p.fate = f
 	p.unblock(d.now)
 	p.span.SetAttributes(attribute.String("lastcall.pod.fate", string(f)))
 	if p.given > 0 {
-		p.span.SetAttributes(attribute.Int64("lastcall.pod.grace_seconds", int64(p.given/time.Second)))
+		p.span.SetAttributes(attribute.Int64("lastcall.pod.grace_seconds", int64(p.given/time.Second)), attribute.Int64("lastcall.pod.wanted_grace_seconds", int64(p.stop.grace/time.Second)))
+	}
+	if p.cutShort = d.wasCutShort(p); p.cutShort {
+		p.span.SetAttributes(attribute.Bool("lastcall.pod.cut_short", true))
+		d.announceCutShort(p)
 	}
 	if p.blocker.text != "" {
 		p.span.SetAttributes(
@@ -79,12 +86,18 @@ func (d *drain) block(p *pod, b blocker) {
 // announce tells of a pod that has just been signalled.
 func (d *drain) announce(p *pod) {
 	name, grace := placement.Name(p.object), fmt.Sprintf("a grace period of %s", p.given)
-	if p.given < p.grace {
-		grace += fmt.Sprintf(", cut from %s", p.grace)
+	if p.cut() {
+		grace += fmt.Sprintf(", cut from %s", p.stop.grace)
+	}
+	if !p.kept.IsZero() {
+		p.span.SetAttributes(attribute.Float64("lastcall.pod.kept_serving_seconds", clock.Earlier(p.out, d.now).Sub(p.kept).Seconds()))
+	}
+	if p.isOut() {
+		p.span.SetAttributes(attribute.Float64("lastcall.pod.settled_seconds", d.now.Sub(p.out).Seconds()))
 	}
 	if p.signalled == fateEvicted {
-		if p.given < p.grace {
-			d.call.Log.Info("Evicted a pod with a shorter grace period", "pod", name, "grace", p.given, "wanted", p.grace)
+		if p.cut() {
+			d.call.Log.Info("Evicted a pod with a shorter grace period", "pod", name, "grace", p.given, "wanted", p.stop.grace)
 		} else {
 			d.call.Log.Debug("Evicted a pod", "pod", name, "grace", p.given)
 		}
@@ -119,6 +132,16 @@ func (d *drain) deletionFailed(p *pod, why blocker) {
 	d.told.deletion = why.text
 }
 
+func (d *drain) cannotSettle(cause error) {
+	if d.told.unsettled {
+		return
+	}
+	d.told.unsettled = true
+	const message = "Pods leave without settle or keepServing, so requests may fail; `lastcall doctor` checks the permissions"
+	d.call.Log.Warn(message, "error", cause)
+	d.deps.Reporter.NodeEvent(d.call.Node, corev1.EventTypeWarning, "CannotSettle", message+": "+cause.Error())
+}
+
 func (d *drain) setTrouble(err error) {
 	if err != nil && d.trouble == nil {
 		d.call.Log.Warn("Cannot follow the node's pods; trying again", "error", err)
@@ -142,7 +165,7 @@ func (d *drain) describe() string {
 		return "cannot list the node's pods: " + shorten(d.trouble.Error())
 	}
 	var total, gone, requested int
-	var blocked, running []*pod
+	var blocked, running, settling, kept []*pod
 	for _, p := range d.pods {
 		switch {
 		case p.fate == fateSkipped || p.fate == fateReturned:
@@ -151,6 +174,10 @@ func (d *drain) describe() string {
 			gone++
 		case p.signalled != "":
 			requested++
+		case p.isOut():
+			settling = append(settling, p)
+		case p.pending() && d.keepsServing(p):
+			kept = append(kept, p)
 		case p.blocked():
 			blocked = append(blocked, p)
 		case p.waitFor:
@@ -165,6 +192,10 @@ func (d *drain) describe() string {
 	switch {
 	case len(blocked) > 0:
 		line += fmt.Sprintf("; %s blocked by %s%s", placement.Name(blocked[0].object), blocked[0].blocker.text, andMore(len(blocked)-1))
+	case len(kept) > 0:
+		line += fmt.Sprintf("; %s keeps serving until a replacement is ready%s", placement.Name(kept[0].object), andMore(len(kept)-1))
+	case len(settling) > 0:
+		line += fmt.Sprintf("; %s is settling%s", placement.Name(settling[0].object), andMore(len(settling)-1))
 	case len(running) > 0:
 		line += fmt.Sprintf("; waiting for %s to complete%s", placement.Name(running[0].object), andMore(len(running)-1))
 	case d.trouble != nil:

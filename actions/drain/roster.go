@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -86,8 +87,10 @@ func (d *drain) update(object *corev1.Pod) {
 	if p.fate != "" {
 		return
 	}
-	if object.DeletionTimestamp != nil && p.given == 0 && object.DeletionGracePeriodSeconds != nil {
-		p.given = time.Duration(*object.DeletionGracePeriodSeconds) * time.Second
+	// The first deletion is the one that counts: a kubelet that is stopping a pod ignores later ones.
+	if object.DeletionTimestamp != nil && p.deleted.IsZero() && object.DeletionGracePeriodSeconds != nil {
+		grace := time.Duration(*object.DeletionGracePeriodSeconds) * time.Second
+		p.given, p.deleted = cmp.Or(p.given, grace), object.DeletionTimestamp.Add(-grace)
 	}
 	p.exited = p.exited || onlyFinalizersRemain(object) || placement.Finished(object) && object.DeletionTimestamp == nil
 }
@@ -100,7 +103,7 @@ func (d *drain) remove(object *corev1.Pod) {
 }
 
 func (d *drain) adopt(object *corev1.Pod) *pod {
-	p := &pod{object: object, grace: d.rules.graceOf(object), waitFor: d.rules.waitFor.Match(object)}
+	p := &pod{object: object, stop: d.rules.stopOf(object), waitFor: d.rules.waitFor.Match(object)}
 	var leaves bool
 	p.wave, leaves = d.waveOf(object)
 	switch {
@@ -110,7 +113,12 @@ func (d *drain) adopt(object *corev1.Pod) *pod {
 		p.fate = fateReturned
 		d.call.Log.Warn("A pod came back to the node, and stays", "pod", placement.Name(object))
 	default:
-		d.schedule.add(p.wave, p.grace)
+		d.schedule.add(p.wave, p.stop)
+		var fault error
+		if p.settle, fault = d.rules.settleOf(object); fault != nil {
+			d.call.Log.Warn("A pod has a malformed annotation", "pod", placement.Name(object), "error", fault)
+			d.deps.Reporter.PodEvent(object, corev1.EventTypeWarning, "InvalidAnnotation", fault.Error())
+		}
 	}
 	d.byUID[object.UID] = p
 	if p.fate == "" || len(d.pods) < mostReported {

@@ -14,8 +14,8 @@ import (
 type rules struct {
 	waves         []waveRule
 	skip, waitFor placement.Matchers
-	// grace is zero unless it replaces the pods' own.
-	grace time.Duration
+	// grace is zero unless it replaces the pods' own. settle is for pods that name none.
+	grace, settle time.Duration
 }
 
 type waveRule struct {
@@ -61,6 +61,12 @@ func (r rules) graceOf(pod *corev1.Pod) time.Duration {
 	return ownGrace(pod)
 }
 
+func (r rules) stopOf(pod *corev1.Pod) stopTime {
+	s := stopTime{grace: r.graceOf(pod), overrun: overrun(pod)}
+	s.usual = r.grace == 0 && s.grace == corev1.DefaultTerminationGracePeriodSeconds*time.Second
+	return s
+}
+
 func isSystem(pod *corev1.Pod) bool {
 	class := pod.Spec.PriorityClassName
 	return pod.Namespace == metav1.NamespaceSystem || class == "system-cluster-critical" || class == "system-node-critical"
@@ -75,6 +81,9 @@ func isMirror(pod *corev1.Pod) bool {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	return mirror
 }
+
+// replaceable reports whether a controller would start another pod elsewhere.
+func replaceable(pod *corev1.Pod) bool { return ownerOf(pod) != "" && !boundToNode(pod) }
 
 // boundToNode reports whether the pod's replacement can only be on the same node.
 func boundToNode(pod *corev1.Pod) bool { return ofDaemonSet(pod) || isMirror(pod) }

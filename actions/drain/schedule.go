@@ -14,7 +14,19 @@ const (
 	slack = 2 * time.Second
 	// lead is the time that a request needs to get through.
 	lead = time.Second
+	// leastGrace is what a kubelet allows between SIGTERM and SIGKILL, however little grace is left.
+	leastGrace = 2 * time.Second
 )
+
+// stopTime is how long a pod may take to leave.
+type stopTime struct {
+	// grace is what the pod should get. It may run on for overrun after that, and wants settling before it.
+	settling, grace, overrun time.Duration
+	// usual says that the grace period is Kubernetes' default, which nobody need have chosen.
+	usual bool
+}
+
+func (t stopTime) total() time.Duration { return t.settling + t.grace + t.overrun }
 
 // schedule divides a drain's time among its waves. It reads no clock. A zero
 // time, here and in what it returns, means never.
@@ -48,8 +60,8 @@ func (s *schedule) setDeadlines(d engine.Deadlines, force string) bool {
 	return changed
 }
 
-func (s *schedule) add(wave int, grace time.Duration) {
-	s.needs[wave] = max(s.needs[wave], grace+slack+lead)
+func (s *schedule) add(wave int, t stopTime) {
+	s.needs[wave] = max(s.needs[wave], t.total()+slack+lead)
 }
 
 // share returns when a wave must be over for the later ones to finish by the
@@ -81,29 +93,59 @@ func (s *schedule) stopBy(wave int, deadline time.Time) time.Time {
 	return s.share(wave, deadline).Add(-margin)
 }
 
-// lastMoment is the latest time to ask a pod to leave that gives it all its grace.
-func (s *schedule) lastMoment(wave int, grace time.Duration, deadline time.Time) time.Time {
+// lastMoment is the latest time to start on a pod that gives it all its time.
+func (s *schedule) lastMoment(wave int, t stopTime, deadline time.Time) time.Time {
 	if deadline.IsZero() {
 		return deadline
 	}
-	return s.stopBy(wave, deadline).Add(-grace - lead)
+	return s.stopBy(wave, deadline).Add(-t.total() - lead)
 }
 
-// forceAt is when a blocked pod is deleted, in a wave that opened at the given time.
-func (s *schedule) forceAt(wave int, grace time.Duration, opened time.Time) time.Time {
+// partway is when a part of the time of a wave that opened at the given time has passed.
+func (s *schedule) partway(wave int, opened, deadline time.Time, parts, of time.Duration) time.Time {
+	if deadline.IsZero() {
+		return deadline
+	}
+	return opened.Add(s.share(wave, deadline).Sub(opened) / of * parts)
+}
+
+// waitUntil is the last moment, but leaves a wait at least half of the wave's time.
+func (s *schedule) waitUntil(wave int, t stopTime, opened, deadline time.Time) time.Time {
+	return clock.Later(s.partway(wave, opened, deadline, 1, 2), s.lastMoment(wave, t, deadline))
+}
+
+// forceAt is when a blocked pod is forced.
+func (s *schedule) forceAt(wave int, t stopTime, opened time.Time) time.Time {
 	if !s.mayForce {
 		return time.Time{}
 	}
-	half := opened.Add(s.share(wave, s.limit).Sub(opened) / 2)
-	return clock.Later(half, s.lastMoment(wave, grace, s.limit))
+	return s.waitUntil(wave, t, opened, s.limit)
 }
 
 // unpinAt is when an annotation stops holding a pod.
-func (s *schedule) unpinAt(wave int, grace time.Duration, opened time.Time) time.Time {
+func (s *schedule) unpinAt(wave int, t stopTime, opened time.Time) time.Time {
 	if !s.mayForce {
 		return time.Time{}
 	}
-	return clock.Earlier(s.limit.Add(-imminent), s.forceAt(wave, grace, opened))
+	return clock.Earlier(s.limit.Add(-imminent), s.forceAt(wave, t, opened))
+}
+
+// signalBy is when a pod's Services stop counting, so that they cost it none of its grace period.
+// The exception is the default grace period where it cannot fit anyway, as on every 30 s notice.
+// Such a pod would otherwise never settle, so it keeps only the last third of the wave's time.
+func (s *schedule) signalBy(wave int, t stopTime, opened time.Time) time.Time {
+	t.settling = 0
+	whole := s.lastMoment(wave, t, s.limit)
+	if t.usual && whole.Before(opened) {
+		whole = s.partway(wave, opened, s.limit, 2, 3)
+	}
+	return clock.Earlier(whole, clock.Later(s.partway(wave, opened, s.end, 2, 3), s.lastMoment(wave, t, s.end)))
+}
+
+// keepUntil is when a Service's last pod stops waiting for a replacement.
+func (s *schedule) keepUntil(wave int, t stopTime, opened time.Time) time.Time {
+	t.settling = 0
+	return clock.Earlier(s.signalBy(wave, t, opened), s.waitUntil(wave, t, opened, s.end))
 }
 
 // missed reports whether too little of a wave's share is left for any grace at all.
@@ -112,14 +154,14 @@ func (s *schedule) missed(wave int, now time.Time) bool {
 }
 
 // cut returns the grace period for a pod that is signalled now.
-func (s *schedule) cut(wave int, grace time.Duration, now time.Time) time.Duration {
+func (s *schedule) cut(wave int, t stopTime, now time.Time) time.Duration {
 	if s.limit.IsZero() {
-		return grace
+		return t.grace
 	}
 	if s.missed(wave, now) {
 		// The order of the waves is lost, so the pod may as well have all the time there is.
 		wave = len(s.needs) - 1
 	}
-	room := s.stopBy(wave, s.limit).Sub(now).Truncate(time.Second)
-	return min(grace, max(room, time.Second))
+	room := (s.stopBy(wave, s.limit).Sub(now) - t.overrun).Truncate(time.Second)
+	return min(t.grace, max(room, time.Second))
 }

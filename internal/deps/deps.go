@@ -62,6 +62,8 @@ type Reporter interface {
 	PodEvent(pod *corev1.Pod, eventType, reason, message string)
 	// PodForced counts a pod that was deleted past what blocked it: "budget", "annotation" or "error".
 	PodForced(blocker string)
+	// PodCutShort counts a pod whose grace period was cut, and which used all that was left.
+	PodCutShort()
 	// Cordoned measures the time from the event's notice until now.
 	Cordoned(event engine.Event)
 }

@@ -12,6 +12,7 @@ type Discard struct{}
 func (Discard) NodeEvent(engine.Node, string, string, string) {}
 func (Discard) PodEvent(*corev1.Pod, string, string, string)  {}
 func (Discard) PodForced(string)                              {}
+func (Discard) PodCutShort()                                  {}
 func (Discard) Cordoned(engine.Event)                         {}
 func (Discard) Set(string, error)                             {}
 func (Discard) Clear(string)                                  {}

@@ -22,7 +22,7 @@ type metrics struct {
 	notices, runs, forced, malformed         *prometheus.CounterVec
 	runTime, stepTime, toCordon, timeToSpare *prometheus.HistogramVec
 	healthy                                  *prometheus.GaugeVec
-	eventsDropped                            prometheus.Counter
+	eventsDropped, cutShort                  prometheus.Counter
 	leader                                   prometheus.Gauge
 	runStates                                *runStates
 	names                                    vocabulary
@@ -47,6 +47,7 @@ func newMetrics(o Options) *metrics {
 	m.notices = counter("events_total", "Notices seen, by whether they began a run, repeated one or matched no pipeline.", "source", "type", "result", "drill")
 	m.runs = counter("runs_total", "Runs finished, by outcome.", "pipeline", "outcome", "drill")
 	m.forced = counter("pods_forced_total", "Pods deleted past what blocked their eviction.", "blocker")
+	m.cutShort = counter("pods_cut_short_total", "Pods whose grace period was cut, and which used all that was left.").WithLabelValues()
 	m.malformed = counter("malformed_total", "Replies and messages that a source could not understand.", "source")
 	m.eventsDropped = counter("kubernetes_events_dropped_total", "Kubernetes Events that could not be written.").WithLabelValues()
 	m.runTime = histogram("run_duration_seconds", "How long runs took, drills aside.", work, "pipeline")
@@ -86,6 +87,9 @@ func (m *metrics) CountRuns(count func() map[string]int) { m.runStates.count.Sto
 
 // PodForced implements [deps.Reporter].
 func (m *metrics) PodForced(blocker string) { m.forced.WithLabelValues(m.names.admit(blocker)).Inc() }
+
+// PodCutShort implements [deps.Reporter].
+func (m *metrics) PodCutShort() { m.cutShort.Inc() }
 
 // Malformed implements [deps.Health].
 func (m *metrics) Malformed(source string) { m.malformed.WithLabelValues(m.names.admit(source)).Inc() }

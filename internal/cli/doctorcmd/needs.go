@@ -18,8 +18,12 @@ var everyHandler = grants{"nodes": {"get", "list", "watch", "patch"}, "events": 
 // actionGrants are what actions need across the cluster, whatever their settings.
 var actionGrants = map[string]grants{
 	"capacity.wait": {"pods": {"list"}, "persistentvolumeclaims": {"get"}},
-	"drain":         {"pods": {"list", "watch"}, "pods/eviction": {"create"}, "poddisruptionbudgets.policy": {"list", "watch"}},
-	"node.delete":   {"nodes": {"delete"}},
+	"drain": {
+		"pods": {"get", "list", "watch"}, "pods/eviction": {"create"}, "pods/status": {"patch"},
+		"poddisruptionbudgets.policy": {"get", "list", "watch"}, "poddisruptionbudgets.policy/status": {"patch"},
+		"services": {"get"}, "endpointslices.discovery.k8s.io": {"list", "watch"},
+	},
+	"node.delete": {"nodes": {"delete"}},
 	"surge": {
 		"pods": {"list", "watch", "patch"}, "pods/eviction": {"create"}, "persistentvolumeclaims": {"get"},
 		"replicasets.apps": {"get"}, "deployments.apps": {"get", "list", "watch"}, "poddisruptionbudgets.policy": {"list"},

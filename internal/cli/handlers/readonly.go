@@ -11,7 +11,7 @@ import (
 )
 
 // ReadOnly wraps a connection to the API server so that nothing can be changed
-// through it. It also reads each list of budgets or Deployments only once: the
+// through it. It also reads each list of budgets, Deployments or EndpointSlices only once: the
 // plans of hundreds of nodes all ask for the same few.
 func ReadOnly(next http.RoundTripper) http.RoundTripper {
 	return &readOnly{next: next, lists: map[string]func() (stored, error){}}
@@ -33,7 +33,7 @@ func (r *readOnly) RoundTrip(request *http.Request) (*http.Response, error) {
 	switch {
 	case request.Method != http.MethodGet && !strings.HasSuffix(path.Dir(request.URL.Path), "/apis/authorization.k8s.io/v1"):
 		return nil, fmt.Errorf("this command only reads, and so does not %s %s", request.Method, request.URL.Path)
-	case resource != "poddisruptionbudgets" && resource != "deployments" || query.Has("watch"):
+	case resource != "poddisruptionbudgets" && resource != "deployments" && resource != "endpointslices" || query.Has("watch"):
 		return r.next.RoundTrip(request)
 	}
 	key := request.URL.String()

@@ -73,7 +73,7 @@ func (s *Seen) Parts() map[string]error {
 	return maps.Clone(s.health)
 }
 
-// Count returns a counter: "forced/BLOCKER", "malformed/SOURCE" or "cordoned".
+// Count returns a counter: "forced/BLOCKER", "malformed/SOURCE", "cut short" or "cordoned".
 func (s *Seen) Count(name string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -98,6 +98,9 @@ func (s *Seen) PodEvent(pod *corev1.Pod, eventType, reason, message string) {
 
 // PodForced implements [deps.Reporter].
 func (s *Seen) PodForced(blocker string) { s.locked(func() { s.counts["forced/"+blocker]++ }) }
+
+// PodCutShort implements [deps.Reporter].
+func (s *Seen) PodCutShort() { s.locked(func() { s.counts["cut short"]++ }) }
 
 // Cordoned implements [deps.Reporter].
 func (s *Seen) Cordoned(engine.Event) { s.locked(func() { s.counts["cordoned"]++ }) }

@@ -1,0 +1,66 @@
+package drain
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/lastcall-dev/lastcall/internal/kube"
+)
+
+// settlingReason marks the conditions that a drain has set false.
+const settlingReason = "Settling"
+
+// takenOut reports whether the pod is unready only because a drain says so.
+func takenOut(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionFalse && c.Reason == settlingReason
+	})
+}
+
+// statusPatch changes a status only if the object is still at that version.
+type statusPatch[S any] struct {
+	Metadata struct {
+		ResourceVersion string `json:"resourceVersion"`
+	} `json:"metadata"`
+	Status S `json:"status"`
+}
+
+func patchStatus[T, S any](ctx context.Context, r kube.Resource[T], object metav1.Object, status S) error {
+	patch := statusPatch[S]{Status: status}
+	patch.Metadata.ResourceVersion = object.GetResourceVersion()
+	body, err := json.Marshal(patch)
+	if err == nil {
+		_, err = r.Patch(ctx, object.GetName(), types.StrategicMergePatchType, body, "status")
+	}
+	return err
+}
+
+// setReady writes the conditions by which Services and load balancer controllers choose their
+// endpoints. The kubelet writes its own back within 10 s, so nothing of this outlives a crash.
+func setReady(ctx context.Context, client *kube.Client, pod *corev1.Pod, ready bool) error {
+	// Unlike the API's own type, this one sends an empty reason, which clears the old one.
+	type condition struct {
+		Type               corev1.PodConditionType `json:"type"`
+		Status             corev1.ConditionStatus  `json:"status"`
+		Reason             string                  `json:"reason"`
+		Message            string                  `json:"message"`
+		LastTransitionTime metav1.Time             `json:"lastTransitionTime"`
+	}
+	c := condition{corev1.PodReady, corev1.ConditionFalse, settlingReason, "lastcall took the pod out of service ahead of its eviction", metav1.Now()}
+	if ready {
+		c.Status, c.Reason, c.Message = corev1.ConditionTrue, "", ""
+	}
+	// The AWS Load Balancer Controller keeps a target whose containers are ready.
+	containers := c
+	containers.Type = corev1.ContainersReady
+	if err := patchStatus(ctx, client.Pods(pod.Namespace), pod, map[string][]condition{"conditions": {c, containers}}); err != nil {
+		return fmt.Errorf("setting the readiness of pod %s/%s: %w", pod.Namespace, pod.Name, err)
+	}
+	return nil
+}

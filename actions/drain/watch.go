@@ -1,0 +1,106 @@
+package drain
+
+import (
+	"context"
+	"sync"
+
+	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/kube"
+)
+
+// watch is the part that the watches of budgets and of Services have in common. Its mutex guards the whole watch.
+type watch struct {
+	stop func()
+
+	mu     sync.Mutex
+	listed bool
+	// trouble is why changes may go unseen just now.
+	trouble   error
+	listeners map[*inbox]struct{}
+}
+
+func (w *watch) common() *watch { return w }
+
+// change applies an edit, and has every drain that uses the watch look again.
+func (w *watch) change(apply func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	apply()
+	for listener := range w.listeners {
+		listener.nudge()
+	}
+}
+
+func (w *watch) state() (listed bool, trouble error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.listed, w.trouble
+}
+
+type namespaceWatch interface {
+	common() *watch
+	follow(ctx context.Context, client *kube.Client, namespace string)
+}
+
+// watches has one watch for each namespace in which some drain of this process needs one.
+type watches[W namespaceWatch] struct {
+	client *kube.Client
+	create func() W
+
+	mu          sync.Mutex
+	byNamespace map[string]W
+}
+
+// subscriptions are the watches of one kind that one drain uses.
+type subscriptions[W namespaceWatch] struct {
+	shared   *watches[W]
+	listener *inbox
+	joined   map[string]W
+}
+
+// of returns a namespace's watch, and starts it if no drain has.
+func (s subscriptions[W]) of(ctx context.Context, namespace string) W {
+	if w, ok := s.joined[namespace]; ok {
+		return w
+	}
+	s.shared.mu.Lock()
+	defer s.shared.mu.Unlock()
+	w, running := s.shared.byNamespace[namespace]
+	if !running {
+		w = s.shared.create()
+		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		var following sync.WaitGroup
+		w.common().stop, w.common().listeners = func() { cancel(); following.Wait() }, map[*inbox]struct{}{}
+		following.Go(func() { w.follow(ctx, s.shared.client, namespace) })
+		s.shared.byNamespace[namespace] = w
+	}
+	common := w.common()
+	common.mu.Lock()
+	defer common.mu.Unlock()
+	common.listeners[s.listener], s.joined[namespace] = struct{}{}, w
+	return w
+}
+
+// close stops the watches that no other drain uses.
+func (s subscriptions[W]) close() {
+	for namespace, joined := range s.joined {
+		w := joined.common()
+		s.shared.mu.Lock()
+		w.mu.Lock()
+		delete(w.listeners, s.listener)
+		last := len(w.listeners) == 0
+		w.mu.Unlock()
+		if last {
+			delete(s.shared.byNamespace, namespace)
+		}
+		s.shared.mu.Unlock()
+		if last {
+			w.stop()
+		}
+	}
+}
+
+func subscribe[W namespaceWatch](d *deps.Deps, listener *inbox, create func() W) subscriptions[W] {
+	shared := deps.Shared(d, func() *watches[W] { return &watches[W]{client: d.Kube, create: create, byNamespace: map[string]W{}} })
+	return subscriptions[W]{shared, listener, map[string]W{}}
+}
