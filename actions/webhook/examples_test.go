@@ -48,7 +48,7 @@ func TestChatExamplesSendValidMessagesWhateverTheError(t *testing.T) {
 		},
 		"teams": func(m chatMessage) string {
 			if a := m.Attachments[0]; m.Type == "message" && a.ContentType == "application/vnd.microsoft.card.adaptive" && a.Content.Type == "AdaptiveCard" && a.Content.Version != "" {
-				return a.Content.Body[0].Text + a.Content.Body[1].Facts[0].Value
+				return a.Content.Body[0].Text + a.Content.Body[1].Facts[0].Value + a.Content.Body[1].Facts[1].Value
 			}
 			return ""
 		},
@@ -66,7 +66,8 @@ func TestChatExamplesSendValidMessagesWhateverTheError(t *testing.T) {
 			step := loadExample(t, service, server.URL).Pipelines[0].Finally[0]
 			scope := engine.Scope{
 				Event: engine.Event{Type: engine.SpotInterruption}, Node: engine.Node{Name: "node-a"},
-				Run: engine.RunInfo{Outcome: engine.Failure, Error: failure, TraceID: "abc"},
+				Run:   engine.RunInfo{Outcome: engine.Failure, Error: failure, TraceID: "abc"},
+				Steps: map[string]engine.StepResult{"drain": {Outputs: []byte(`{"cutShort": 2, "wentDown": ["shop/web"` + strings.Repeat(`, "shop/other"`, 500) + `]}`)}},
 			}
 			with, err := step.With(scope)
 			if err == nil {
@@ -82,6 +83,9 @@ func TestChatExamplesSendValidMessagesWhateverTheError(t *testing.T) {
 			}
 			if text := shown(message); !strings.Contains(text, "node-a") || strings.Contains(text, awkward) != (failure != "") {
 				t.Errorf("%s shows %.200q of %.500s", service, text, body)
+			}
+			if text := shown(message); !strings.Contains(text, "Forced: 0. Cut short: 2. Went down: shop/web, ") {
+				t.Errorf("%s does not name the harm: %.300q", service, text)
 			}
 		}
 	}

@@ -9,8 +9,10 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,6 +21,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/phrase"
 )
 
 // message is the default body. Text makes it a valid Slack message as it stands.
@@ -37,7 +40,33 @@ func defaultMessage(scope engine.Scope) message {
 	if scope.Run.Error != "" {
 		text += " (" + scope.Run.Error + ")"
 	}
-	return message{text, scope}
+	return message{text + harm(scope), scope}
+}
+
+// harm names what the run's drains did to the workload, which an outcome of success does not show.
+func harm(scope engine.Scope) string {
+	var forced, cutShort int
+	var wentDown []string
+	for _, name := range slices.Sorted(maps.Keys(scope.Steps)) {
+		var drain struct {
+			Forced, CutShort int
+			WentDown         []string
+		}
+		if json.Unmarshal(scope.Steps[name].Outputs, &drain) == nil {
+			forced, cutShort, wentDown = forced+drain.Forced, cutShort+drain.CutShort, append(wentDown, drain.WentDown...)
+		}
+	}
+	var text string
+	if forced > 0 {
+		text += "; " + phrase.Count(forced, "pod") + " forced"
+	}
+	if cutShort > 0 {
+		text += "; " + phrase.Count(cutShort, "pod") + " cut short"
+	}
+	if len(wentDown) > 0 {
+		text += "; went down: " + strings.Join(wentDown, ", ")
+	}
+	return text
 }
 
 func (c config) payload(call *engine.Call) (body []byte, contentType string, err error) {

@@ -9,6 +9,22 @@ import (
 	"github.com/lastcall-dev/lastcall/engine"
 )
 
+func TestDefaultBodyNamesTheHarmOfASuccessfulRun(t *testing.T) {
+	for outputs, want := range map[string]string{
+		`{"evicted": 3, "wentDown": []}`:                                     "",
+		`{"forced": 1, "cutShort": 2, "wentDown": ["shop/api", "shop/web"]}`: "; 1 pod forced; 2 pods cut short; went down: shop/api, shop/web",
+		`{"forced": "a plugin's own word"}`:                                  "",
+	} {
+		got := defaultMessage(engine.Scope{
+			Event: engine.Event{Type: engine.SpotInterruption}, Node: engine.Node{Name: "a"}, Run: engine.RunInfo{Pipeline: "spot", Outcome: engine.Success},
+			Steps: map[string]engine.StepResult{"cordon": {}, "empty": {Outputs: []byte(outputs)}},
+		})
+		if want = "a: spot-interruption, pipeline spot: success" + want; got.Text != want {
+			t.Errorf("got %q, want %q", got.Text, want)
+		}
+	}
+}
+
 func TestSignatureMatchesOpenSSL(t *testing.T) {
 	// printf 'run_notify.1700000000.{"a":1}' | openssl dgst -sha256 -hmac 'a key of twenty-four b..' -binary | base64
 	want := map[string]string{"webhook-id": "run_notify", "webhook-timestamp": "1700000000", "webhook-signature": "v1,YXcKZBWGXcqPySta/Rnu9XZiH/hIZLf5Fv3frOwQb/w="}
