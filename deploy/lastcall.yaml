@@ -49,6 +49,13 @@ metadata:
   name: lastcall-agent
 rules:
   - apiGroups:
+      - discovery.k8s.io
+    resources:
+      - endpointslices
+    verbs:
+      - list
+      - watch
+  - apiGroups:
       - ""
     resources:
       - events
@@ -68,14 +75,22 @@ rules:
     resources:
       - poddisruptionbudgets
     verbs:
+      - get
       - list
       - watch
+  - apiGroups:
+      - policy
+    resources:
+      - poddisruptionbudgets/status
+    verbs:
+      - patch
   - apiGroups:
       - ""
     resources:
       - pods
     verbs:
       - delete
+      - get
       - list
       - watch
   - apiGroups:
@@ -84,6 +99,18 @@ rules:
       - pods/eviction
     verbs:
       - create
+  - apiGroups:
+      - ""
+    resources:
+      - pods/status
+    verbs:
+      - patch
+  - apiGroups:
+      - ""
+    resources:
+      - services
+    verbs:
+      - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -102,6 +129,99 @@ subjects:
   - kind: ServiceAccount
     name: lastcall-agent
     namespace: lastcall
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: lastcall
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/version: 0.1.0
+  name: lastcall-agent
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - expression: request.userInfo.username == "system:serviceaccount:lastcall:lastcall-agent"
+      name: agent
+    - expression: has(request.userInfo.extra) && "authentication.kubernetes.io/node-name" in request.userInfo.extra
+      name: on-a-node
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - ""
+        apiVersions:
+          - v1
+        operations:
+          - CREATE
+          - UPDATE
+          - DELETE
+        resources:
+          - nodes
+      - apiGroups:
+          - policy
+        apiVersions:
+          - v1
+        operations:
+          - CREATE
+          - UPDATE
+          - DELETE
+        resources:
+          - poddisruptionbudgets/status
+      - apiGroups:
+          - ""
+        apiVersions:
+          - v1
+        operations:
+          - CREATE
+          - UPDATE
+          - DELETE
+        resources:
+          - pods
+      - apiGroups:
+          - ""
+        apiVersions:
+          - v1
+        operations:
+          - CREATE
+          - UPDATE
+          - DELETE
+        resources:
+          - pods/status
+  validations:
+    - expression: request.resource.resource != "nodes" || variables.subject.metadata.name == variables.node
+      messageExpression: '"the agent on " + variables.node + " may change only its own Node"'
+      reason: Forbidden
+    - expression: request.resource.resource != "pods" || request.operation == "CREATE" || variables.placeholder || has(oldObject.spec.nodeName) && oldObject.spec.nodeName == variables.node
+      messageExpression: '"the agent on " + variables.node + " may change only the pods on that node"'
+      reason: Forbidden
+    - expression: request.resource.resource != "pods" || request.operation != "CREATE" || variables.placeholder && has(object.spec.automountServiceAccountToken) && !object.spec.automountServiceAccountToken && object.spec.?volumes.orValue([]).size() == 0
+      message: an agent may create only the placeholders of its own Node
+      reason: Forbidden
+    - expression: request.resource.resource != "poddisruptionbudgets" || object.status.disruptionsAllowed <= oldObject.status.disruptionsAllowed && object.status.currentHealthy == oldObject.status.currentHealthy && object.status.desiredHealthy == oldObject.status.desiredHealthy && object.status.?observedGeneration.orValue(0) == oldObject.status.?observedGeneration.orValue(0)
+      message: an agent may only debit a budget
+      reason: Forbidden
+  variables:
+    - expression: request.userInfo.extra["authentication.kubernetes.io/node-name"][0]
+      name: node
+    - expression: 'request.operation == "CREATE" ? object : oldObject'
+      name: subject
+    - expression: request.operation != "UPDATE" && has(variables.subject.metadata.labels) && "lastcall.dev/placeholder" in variables.subject.metadata.labels && has(variables.subject.metadata.ownerReferences) && variables.subject.metadata.ownerReferences.exists(o, o.kind == "Node" && o.name == variables.node)
+      name: placeholder
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: lastcall
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/version: 0.1.0
+  name: lastcall-agent
+spec:
+  policyName: lastcall-agent
+  validationActions:
+    - Deny
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -33,6 +33,11 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Pods were deleted past their {{ $labels.blocker }} to meet a deadline.
+      - alert: LastcallPodsCutShort
+        expr: sum(increase(lastcall_pods_cut_short_total{job="lastcall"}[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: Pods were killed before they had finished, as a deadline cut their grace period.
       - alert: LastcallMalformedNotices
         expr: sum by (source) (increase(lastcall_malformed_total{job="lastcall"}[30m])) > 0
         labels: {severity: info}

@@ -11,9 +11,13 @@ actions:
     persistentvolumeclaims: [get]
   cordon: {}
   drain: # and deleting pods, unless force is never
-    pods: [list, watch]
+    pods: [get, list, watch]
     pods/eviction: [create]
-    poddisruptionbudgets.policy: [list, watch]
+    pods/status: [patch]
+    poddisruptionbudgets.policy: [get, list, watch]
+    poddisruptionbudgets/status.policy: [patch]
+    services: [get]
+    endpointslices.discovery.k8s.io: [list, watch]
   elb.deregister: {} # and listing pods, with podIPs
   instance.terminate: {}
   label: {}

@@ -67,6 +67,8 @@ agent:
     annotations: {}
   # ClusterRole rules beyond those of the built-in actions, for plugins.
   extraRules: []
+  # On Kubernetes 1.30 and later, an admission policy lets an agent change only its own Node and the pods on it.
+  confine: true
   priorityClassName: system-node-critical
   resources:
     requests: {cpu: 10m, memory: 64Mi}

@@ -25,8 +25,11 @@ type object struct {
 	Data     map[string]string
 	Rules    []rbacv1.PolicyRule
 	Spec     struct {
-		Template corev1.PodTemplateSpec
-		Groups   []struct {
+		Template         corev1.PodTemplateSpec
+		MatchConstraints struct {
+			ResourceRules []struct{ Resources []string }
+		}
+		Groups []struct {
 			Rules []struct{ Alert, Expr string }
 		}
 	}

@@ -47,12 +47,7 @@ func (p pod) start(t *testing.T, l *lab.Lab, installed objects, role string) *la
 		succeed(t, command)
 	}
 
-	user, err := l.ServiceAccount(t.Context(), namespace, spec.ServiceAccountName)
-	lab.Check(t, err)
-	lab.Eventually(t, "the authorizer to see the binding", func() bool {
-		_, err := l.Kubectl(t.Context(), "", "auth", "can-i", "watch", "nodes", "--as", user.Name)
-		return err == nil
-	})
+	user, name := p.user(t, l, installed, role)
 	address, err := lab.FreeAddr()
 	lab.Check(t, err)
 	command := lab.Command{Program: binary(t), Env: append([]string{"KUBECONFIG=" + user.Kubeconfig}, p.env...)}
@@ -64,7 +59,7 @@ func (p pod) start(t *testing.T, l *lab.Lab, installed objects, role string) *la
 		}
 		command.Args = append(command.Args, mounted(arg))
 	}
-	fields := map[string]string{"spec.nodeName": p.node, "metadata.name": lab.UniqueName(role), "metadata.namespace": namespace}
+	fields := map[string]string{"spec.nodeName": p.node, "metadata.name": name, "metadata.namespace": namespace}
 	for _, variable := range container.Env {
 		if variable.ValueFrom != nil {
 			variable.Value = fields[variable.ValueFrom.FieldRef.FieldPath]
@@ -83,6 +78,23 @@ func (p pod) start(t *testing.T, l *lab.Lab, installed objects, role string) *la
 		}
 	})
 	return h
+}
+
+// user creates the role's pod, and returns its name and the token that a kubelet would mount in it.
+func (p pod) user(t *testing.T, l *lab.Lab, installed objects, role string) (*lab.User, string) {
+	t.Helper()
+	meta, account := installed.get(t, "ConfigMap", role).Metadata, installed.pod(t, role).Spec.ServiceAccountName
+	object := l.Pod(lab.PodSpec{
+		Name: lab.UniqueName(meta.Name), Namespace: meta.Namespace, Node: p.node, Owner: lab.DaemonSet,
+		Edit: func(pod *corev1.Pod) { pod.Spec.ServiceAccountName = account },
+	})
+	user, err := l.PodUser(t.Context(), object)
+	lab.Check(t, err)
+	lab.Eventually(t, "the authorizer to see the binding", func() bool {
+		_, err := l.Kubectl(t.Context(), "", "auth", "can-i", "watch", "nodes", "--as", user.Name)
+		return err == nil
+	})
+	return user, object.Name
 }
 
 // files reads a volume's content from the API server.

@@ -85,7 +85,7 @@ func writeManifest() error {
 			objects = append(objects, o)
 		}
 	}
-	order := []string{"Namespace", "ResourceQuota", "ServiceAccount", "ClusterRole", "ClusterRoleBinding", "ConfigMap", "DaemonSet"}
+	order := []string{"Namespace", "ResourceQuota", "ServiceAccount", "ClusterRole", "ClusterRoleBinding", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ConfigMap", "DaemonSet"}
 	slices.SortStableFunc(objects, func(a, b object) int { return slices.Index(order, a.Kind) - slices.Index(order, b.Kind) })
 	return writeYAML("lastcall.yaml", notice+"# The chart's defaults: an agent for any cloud. docs/install.md says how to set its image.\n", objects...)
 }
