@@ -8,7 +8,7 @@ PKG ?= ./...
 ARGS ?=
 
 .DEFAULT_GOAL := help
-.PHONY: help build tools test lint generate check-generated demo demo-cluster bench soak
+.PHONY: help build tools test test-nodes lint generate check-generated demo demo-cluster demo-nodes bench soak
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -20,12 +20,16 @@ tools: ## Install every program that tests and linters use into .tools/
 	@hack/tools.sh
 
 test: ## Run the tests (PKG=./engine ARGS='-run Resume -v' narrows them)
-	@hack/tools.sh cluster imds moto helm cfn tofu python
+	@hack/tools.sh cluster imds moto helm cfn tofu python alertmanager buildah
 	@hack/test.sh $(PKG) $(ARGS)
+
+test-nodes: ## Run the tests on real nodes; needs root (ARGS='-run NoRequest -count 10' repeats some)
+	@hack/tools.sh nodes
+	go test -tags nodes -count=1 -timeout 60m -v ./test/nodes $(ARGS)
 
 lint: ## Run go vet, golangci-lint and buf lint
 	@hack/tools.sh lint proto
-	go vet $(PKG)
+	go vet -tags nodes $(PKG)
 	$(PINNED) golangci-lint run $(PKG)
 	if [ -f buf.yaml ]; then $(PINNED) buf lint; elif [ -d proto ]; then $(PINNED) buf lint proto; fi
 
@@ -43,6 +47,10 @@ demo: ## Play a spot interruption on an in-memory cluster; needs only Go
 demo-cluster: ## Play it with the real binary on a real control plane
 	@hack/tools.sh cluster imds
 	go run ./test/demo -cluster $(ARGS)
+
+demo-nodes: ## Lose a real node under kubectl drain and under lastcall, and count the failed requests; needs root
+	@hack/tools.sh nodes
+	go run ./test/demonodes $(ARGS)
 
 bench: ## Measure latency, storms and memory on a real control plane
 	@hack/tools.sh cluster

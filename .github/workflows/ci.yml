@@ -27,3 +27,6 @@ jobs:
           go-version-file: go.mod
       # The runner's image has conda, which hack/tools.sh uses.
       - run: .ci/run
+        env:
+          # Real nodes need cgroup v1, which this runner lacks.
+          NODES: "0"

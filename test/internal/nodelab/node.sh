@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# The life of one node: node.sh DIR CGROUP NAME ADDRESS POD_RANGE
+#
+# A kubelet takes the machine for its own, so this first fences it in. The node
+# gets cgroups under the caller's, its own network, mount, process, host name, IPC
+# and cgroup namespaces, and plain files in place of the global sysctls.
+set -euo pipefail
+dir=$1 cgroup=$2 name=$3 address=$4 pods=$5
+unset HTTP_PROXY HTTPS_PROXY
+
+# mounted prints the mount point and the options of each cgroup v1 hierarchy.
+mounted() { awk '$3 == "cgroup" { print $2, $4 }' /proc/self/mounts; }
+
+if (($$ != 1)); then
+  while IFS=: read -r _ controllers path; do
+    parent=/sys/fs/cgroup/${controllers#name=}$path
+    [[ -n $controllers ]] || parent=/sys/fs/cgroup/unified$path
+    [[ -e $parent/cgroup.procs ]] || continue
+    mkdir "$parent/$cgroup"
+    if [[ $controllers == cpuset ]]; then
+      cat "$parent/cpuset.cpus" >"$parent/$cgroup/cpuset.cpus"
+      cat "$parent/cpuset.mems" >"$parent/$cgroup/cpuset.mems"
+    fi
+    echo $$ >"$parent/$cgroup/cgroup.procs"
+  done <<<"$(</proc/self/cgroup)"
+  exec nsenter --net="/run/netns/$name" unshare --mount --pid --uts --ipc --cgroup --fork --mount-proc --kill-child bash "$0" "$@"
+fi
+
+hostname "$name"
+hierarchies=$(mounted)
+mount -t sysfs none /sys
+mount -t tmpfs none /sys/fs/cgroup
+while read -r point options; do
+  mkdir -p "$point"
+  mount -t cgroup -o "$(sed 's/,release_agent=[^,]*//' <<<"$options")" cgroup "$point"
+done <<<"$hierarchies"
+
+mkdir -p "$dir"/{lib,log/workload,sysctl}
+mount -t tmpfs none /run
+mount --bind "$dir/lib" /var/lib
+mount --bind "$dir/log" /var/log
+for setting in vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops kernel/keys/root_maxkeys kernel/keys/root_maxbytes; do
+  cat "/proc/sys/$setting" >"$dir/sysctl/${setting##*/}"
+  mount --bind "$dir/sysctl/${setting##*/}" "/proc/sys/$setting"
+done
+mount --make-rshared /
+
+containerd --config "$dir/containerd.toml" &>"$dir/containerd.log" &
+until ctr version &>/dev/null; do sleep 0.1; done
+for image in "$dir"/../images/*.tar; do
+  ctr --namespace k8s.io images import "$image"
+done
+kubelet --config "$dir/kubelet.yaml" --kubeconfig "$dir/kubeconfig" --node-ip "$address" &>"$dir/kubelet.log" &
+kube-proxy --kubeconfig "$dir/kubeconfig" --proxy-mode nftables --cluster-cidr "$pods" \
+  --conntrack-max-per-core 0 --oom-score-adj 0 &>"$dir/kube-proxy.log" &
+wait -n
