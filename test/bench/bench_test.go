@@ -57,7 +57,7 @@ func TestOnlyMeasuredTargetsAreJudged(t *testing.T) {
 	r.add(toLastSignal("imds"), peerTuned, 1)
 	r.add(toLastSignal("sqs"), peerTuned, 1)
 	for _, mebibytes := range []float64{80, 80, 101} {
-		r.add(stormMemory(100), lastcall, mebibytes)
+		r.add(stormMemory(storm{nodes: 100}), lastcall, mebibytes)
 	}
 	want := []verdict{
 		{"imds: notice to the 30th SIGTERM, times faster than peer-tuned", "at least 8", 5, false},
@@ -73,11 +73,14 @@ func TestASmallStormIsMeasured(t *testing.T) {
 	binary, err := lab.Binary()
 	lab.Check(t, err)
 	b := &bench{binary: binary}
-	lab.Check(t, b.stormTrial(t.Context(), lastcall, 2))
-	if left := b.results.worst(stormLeft(2), lastcall); left != 0 {
-		t.Errorf("%v pods were left", left)
-	}
-	if requests := b.results.worst(stormRequests(2), lastcall); !(requests > 1) {
-		t.Errorf("%v requests a pod, though each was evicted and its node cordoned", requests)
+	// A pod that settles costs a dry run and a write of its status too.
+	for kind, least := range map[storm]float64{{2, false}: 1, {2, true}: 3} {
+		lab.Check(t, b.stormTrial(t.Context(), lastcall, kind))
+		if left := b.results.worst(stormLeft(kind), lastcall); left != 0 {
+			t.Errorf("%v pods were left", left)
+		}
+		if requests := b.results.worst(stormRequests(kind), lastcall); !(requests > least) {
+			t.Errorf("%v requests a pod, though each was evicted and its node cordoned", requests)
+		}
 	}
 }

@@ -37,7 +37,7 @@ type bench struct {
 	results      results
 }
 
-var scenarioNames = []string{"idle", "imds", "gce", "sqs", "budget", "storm", "growth", "fleet"}
+var scenarioNames = []string{"idle", "imds", "gce", "sqs", "budget", "storm", "services", "growth", "fleet"}
 
 func main() {
 	log.SetFlags(log.Ltime)
@@ -127,6 +127,7 @@ func (b *bench) run(ctx context.Context) error {
 		b.play(ctx, "budget", b.budget),
 		<-idled,
 		b.play(ctx, "storm", b.storm),
+		b.play(ctx, "services", b.servingStorm),
 		b.play(ctx, "growth", b.grow),
 		b.play(ctx, "fleet", b.idleController),
 	)

@@ -22,16 +22,19 @@ func toLastSignal(source string) measure {
 	return measure{fmt.Sprintf("%s: notice to the %dth SIGTERM", source, podsPerNode), "s"}
 }
 
-func inStorm(nodes int, what, unit string) measure {
-	return measure{fmt.Sprintf("storm of %d nodes: %s", nodes, what), unit}
+func inStorm(s storm, what, unit string) measure {
+	if s.serving {
+		return measure{fmt.Sprintf("storm of %d nodes behind Services: %s", s.nodes, what), unit}
+	}
+	return measure{fmt.Sprintf("storm of %d nodes: %s", s.nodes, what), unit}
 }
 
-func stormLeft(nodes int) measure      { return inStorm(nodes, "left after two minutes", "pods") }
-func stormSignalled(nodes int) measure { return inStorm(nodes, "last SIGTERM", "s") }
-func stormEmpty(nodes int) measure     { return inStorm(nodes, "empty", "s") }
-func stormRequests(nodes int) measure  { return inStorm(nodes, "API requests", "a pod") }
-func stormMemory(nodes int) measure    { return inStorm(nodes, "peak resident", "MiB") }
-func stormCPU(nodes int) measure       { return inStorm(nodes, "CPU", "s") }
+func stormLeft(s storm) measure      { return inStorm(s, "left after two minutes", "pods") }
+func stormSignalled(s storm) measure { return inStorm(s, "last SIGTERM", "s") }
+func stormEmpty(s storm) measure     { return inStorm(s, "empty", "s") }
+func stormRequests(s storm) measure  { return inStorm(s, "API requests", "a pod") }
+func stormMemory(s storm) measure    { return inStorm(s, "peak resident", "MiB") }
+func stormCPU(s storm) measure       { return inStorm(s, "CPU", "s") }
 
 const agent = "idle agent"
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -41,7 +42,36 @@ func newStage(ctx context.Context, cp *lab.ControlPlane, nodes int, node lab.Nod
 
 // fullNode is the pods of a node, which take this long to stop.
 func fullNode(stopTime time.Duration) []lab.PodSpec {
-	return slices.Repeat([]lab.PodSpec{{StopTime: stopTime}}, podsPerNode)
+	pods := make([]lab.PodSpec, podsPerNode)
+	for i := range pods {
+		pods[i] = lab.PodSpec{App: fmt.Sprint("app-", i), StopTime: stopTime}
+	}
+	return pods
+}
+
+// addServices gives each app of a full node a Service, and one more pod on a node that stays. Every fifth also gets a budget that needs that pod.
+func (s *stage) addServices(ctx context.Context) error {
+	apps := fullNode(stopTime)
+	if _, err := newStage(ctx, s.ControlPlane, 1, lab.NodeSpec{}, apps); err != nil {
+		return err
+	}
+	for i, pod := range apps {
+		_, err := s.Client.Services(metav1.NamespaceDefault).Create(ctx, lab.NewService(metav1.NamespaceDefault, pod.App))
+		if err == nil && i%5 == 0 {
+			_, err = s.Client.Budgets(metav1.NamespaceDefault).Create(ctx, lab.NewBudget(metav1.NamespaceDefault, pod.App, 1))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return lab.Poll(ctx, func() error {
+		missing := len(s.pods) + len(apps)
+		_, err := s.Client.EndpointSlices(metav1.NamespaceDefault).Each(ctx, metav1.ListOptions{}, func(slice *discoveryv1.EndpointSlice) { missing -= len(slice.Endpoints) })
+		if err == nil && missing > 0 {
+			err = fmt.Errorf("%d pods are not in their Service yet", missing)
+		}
+		return err
+	})
 }
 
 // strike removes the nodes, so that the next controller does not resume their runs.

@@ -17,6 +17,12 @@ const (
 	spotNotice = 2 * time.Minute
 )
 
+// storm is a size of storm, and says whether its pods are behind Services.
+type storm struct {
+	nodes   int
+	serving bool
+}
+
 // storm interrupts many full nodes at once, through the queue.
 func (b *bench) storm(ctx context.Context) error {
 	for round := range b.storms {
@@ -26,9 +32,19 @@ func (b *bench) storm(ctx context.Context) error {
 			contenders = append(contenders, kubectl, peerDefaults)
 		}
 		for _, contender := range b.field(round, contenders...) {
-			if err := b.stormTrial(ctx, contender, b.stormNodes); err != nil {
+			if err := b.stormTrial(ctx, contender, storm{nodes: b.stormNodes}); err != nil {
 				return fmt.Errorf("%s: %w", contender, err)
 			}
+		}
+	}
+	return nil
+}
+
+// servingStorm is a storm whose pods are all behind Services, and so settle.
+func (b *bench) servingStorm(ctx context.Context) error {
+	for _, contender := range b.field(0, lastcall) {
+		if err := b.stormTrial(ctx, contender, storm{b.stormNodes, true}); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -41,7 +57,7 @@ func (b *bench) grow(ctx context.Context) error {
 			continue
 		}
 		for _, contender := range b.field(round, lastcall, floor) {
-			if err := b.stormTrial(ctx, contender, nodes); err != nil {
+			if err := b.stormTrial(ctx, contender, storm{nodes: nodes}); err != nil {
 				return fmt.Errorf("%s, %d nodes: %w", contender, nodes, err)
 			}
 		}
@@ -50,15 +66,22 @@ func (b *bench) grow(ctx context.Context) error {
 }
 
 // stormTrial has a control plane of its own, so that nobody inherits another's backlog.
-func (b *bench) stormTrial(ctx context.Context, contender string, nodes int) error {
+func (b *bench) stormTrial(ctx context.Context, contender string, kind storm) error {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
 	defer cancel()
-	cp, err := lab.StartControlPlane(ctx, lab.ControlPlaneOptions{})
+	var options lab.ControlPlaneOptions
+	if kind.serving {
+		options.Controllers = []string{"endpointslice", "disruption"}
+	}
+	cp, err := lab.StartControlPlane(ctx, options)
 	if err != nil {
 		return err
 	}
 	defer cp.Close()
-	s, err := newStage(ctx, cp, nodes, lab.NodeSpec{Realistic: true}, fullNode(stopTime))
+	s, err := newStage(ctx, cp, kind.nodes, lab.NodeSpec{Realistic: true}, fullNode(stopTime))
+	if err == nil && kind.serving {
+		err = s.addServices(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -81,22 +104,22 @@ func (b *bench) stormTrial(ctx context.Context, contender string, nodes int) err
 		return e.explain(err)
 	}
 	empty, left := s.latest(func(f lab.Fate) time.Time { return f.Gone })
-	b.results.add(stormLeft(nodes), contender, float64(left))
+	b.results.add(stormLeft(kind), contender, float64(left))
 	if left > 0 {
 		return nil
 	}
 	lastSignal, _ := s.latest(func(f lab.Fate) time.Time { return f.Signalled })
-	b.results.add(stormSignalled(nodes), contender, lastSignal.Sub(notice).Seconds())
-	b.results.add(stormEmpty(nodes), contender, empty.Sub(notice).Seconds())
+	b.results.add(stormSignalled(kind), contender, lastSignal.Sub(notice).Seconds())
+	b.results.add(stormEmpty(kind), contender, empty.Sub(notice).Seconds())
 
 	// What a handler writes once the pods are gone is part of its cost.
 	if err := sleepUntil(ctx, empty.Add(2*time.Second)); err != nil {
 		return err
 	}
-	return b.stormCost(s, e, contender, notice)
+	return b.stormCost(s, e, kind, contender, notice)
 }
 
-func (b *bench) stormCost(s *stage, e *entrant, contender string, notice time.Time) error {
+func (b *bench) stormCost(s *stage, e *entrant, kind storm, contender string, notice time.Time) error {
 	requests, err := s.Requests(e.user)
 	if err != nil {
 		return err
@@ -107,8 +130,7 @@ func (b *bench) stormCost(s *stage, e *entrant, contender string, notice time.Ti
 		kinds[r.Verb+" "+r.Resource]++
 	}
 	log.Printf("%s asked for %v", contender, kinds)
-	nodes := len(s.nodes)
-	b.results.add(stormRequests(nodes), contender, float64(len(requests))/float64(len(s.pods)))
+	b.results.add(stormRequests(kind), contender, float64(len(requests))/float64(len(s.pods)))
 	if e.handler == nil {
 		return nil
 	}
@@ -116,7 +138,7 @@ func (b *bench) stormCost(s *stage, e *entrant, contender string, notice time.Ti
 	if err != nil {
 		return e.explain(err)
 	}
-	b.results.add(stormMemory(nodes), contender, mebibytes(usage.PeakRSS))
-	b.results.add(stormCPU(nodes), contender, usage.CPU.Seconds())
+	b.results.add(stormMemory(kind), contender, mebibytes(usage.PeakRSS))
+	b.results.add(stormCPU(kind), contender, usage.CPU.Seconds())
 	return nil
 }

@@ -40,20 +40,23 @@ func judge(r *results, o options) []verdict {
 	within(toCordon("sqs"), 0.1)
 	within(budgetToSignal, 0.1)
 
-	empty := stormEmpty(o.stormNodes)
+	plain, serving := storm{nodes: o.stormNodes}, storm{o.stormNodes, true}
+	empty := stormEmpty(plain)
 	atMost(empty.Name+", times the floor", r.median(empty, lastcall)/r.median(empty, floor), 1.4)
-	never(stormLeft(o.stormNodes), 0)
-	never(stormRequests(o.stormNodes), 1.5)
-	never(stormMemory(o.stormNodes), 100)
+	never(stormLeft(plain), 0)
+	never(stormRequests(plain), 1.5)
+	never(stormMemory(plain), 100)
+	never(stormLeft(serving), 0)
+	never(stormMemory(serving), 100)
 
 	for i := 1; i < len(o.growth); i++ {
 		small, large := o.growth[i-1], o.growth[i]
 		if large != o.stormNodes {
-			never(stormLeft(large), 0)
+			never(stormLeft(storm{nodes: large}), 0)
 		}
-		grew := func(what string, of func(int) measure) {
+		grew := func(what string, of func(storm) measure) {
 			target := fmt.Sprintf("growth from %d to %d nodes: %s, times", small, large, what)
-			atMost(target, r.median(of(large), lastcall)/r.median(of(small), lastcall), float64(large)/float64(small))
+			atMost(target, r.median(of(storm{nodes: large}), lastcall)/r.median(of(storm{nodes: small}), lastcall), float64(large)/float64(small))
 		}
 		grew("time", stormEmpty)
 		grew("memory", stormMemory)
