@@ -2,7 +2,6 @@ package drain
 
 import (
 	"errors"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -107,8 +106,7 @@ func kubeletState(node *corev1.Node) nodeState {
 		case c.Type != corev1.NodeReady, c.Status == corev1.ConditionTrue:
 		case c.Status != corev1.ConditionFalse:
 			return nodeSilent
-		// In its own graceful shutdown a kubelet says NotReady and goes on stopping pods.
-		case strings.Contains(c.Message, "shutting down"):
+		case placement.ShuttingDown(node):
 			return nodeShuttingDown
 		default:
 			return nodeUnwell

@@ -102,11 +102,11 @@ func (s *schedule) lastMoment(wave int, t stopTime, deadline time.Time) time.Tim
 }
 
 // partway is when a part of the time of a wave that opened at the given time has passed.
-func (s *schedule) partway(wave int, opened, deadline time.Time, parts, of time.Duration) time.Time {
+func (s *schedule) partway(wave int, opened, deadline time.Time, parts, of int64) time.Time {
 	if deadline.IsZero() {
 		return deadline
 	}
-	return opened.Add(s.share(wave, deadline).Sub(opened) / of * parts)
+	return opened.Add(time.Duration(int64(s.share(wave, deadline).Sub(opened)) / of * parts))
 }
 
 // waitUntil is the last moment, but leaves a wait at least half of the wave's time.

@@ -72,7 +72,7 @@ func (p *pod) isOut() bool { return !p.out.IsZero() }
 
 // lookAtServices brings up to date what is known of a pending pod's Services.
 func (d *drain) lookAtServices(ctx context.Context, p *pod) {
-	if !p.isOut() && takenOut(p.object) && p.object.ResourceVersion != p.wroteOver {
+	if !p.isOut() && takenOut(p.object) && p.object.ResourceVersion != p.wroteOver && !d.now.Before(p.pausedUntil) {
 		// An earlier attempt did it, or another run, or a request whose reply was lost.
 		p.out, p.outAgain, p.unlisted, p.touched = d.now, d.now, time.Time{}, true
 	}
@@ -220,7 +220,7 @@ func (d *drain) backInService(p *pod, r request) {
 	}
 	d.call.Log.Info("Put a pod back in service", "pod", placement.Name(p.object))
 	p.out, p.wroteOver, p.refused, p.since = time.Time{}, r.pod.ResourceVersion, false, d.now
-	// Until the slices show the pod again, it would pass for one that serves nothing.
+	// Until the watches catch up, the pod would pass for one that is still out of service.
 	p.pausedUntil = d.now.Add(watchLag)
 }
 

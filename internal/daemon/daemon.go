@@ -16,6 +16,7 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/leader"
+	"github.com/lastcall-dev/lastcall/internal/placement"
 	"github.com/lastcall-dev/lastcall/internal/record"
 	"github.com/lastcall-dev/lastcall/internal/telemetry"
 	"github.com/lastcall-dev/lastcall/pipelines"
@@ -98,8 +99,9 @@ func (d *Daemon) apiHealth(err error) {
 	d.Telemetry.Set(kubernetesPart, err)
 }
 
-// serve runs the engine and the sources until ctx ends: an agent's life, or a controller's term.
-func (d *Daemon) serve(ctx context.Context) {
+// serve runs the engine and the sources until the context ends: an agent's life, or a controller's term.
+func (d *Daemon) serve(until context.Context) {
+	ctx, stop := context.WithCancel(context.WithoutCancel(until))
 	e := engine.Start(ctx, engine.Options{
 		Role: d.Deps.Role, Pipelines: d.Config.Pipelines, Store: d.Store, DryRun: d.Deps.DryRun, Log: d.Deps.Log,
 		Tracer: d.Telemetry.TracerProvider().Tracer("lastcall"), ReuseSpan: telemetry.Reuse,
@@ -113,8 +115,25 @@ func (d *Daemon) serve(ctx context.Context) {
 	for _, source := range d.sources {
 		sources.Go(func() { source.Run(ctx, e) })
 	}
+	<-until.Done()
+	d.finishRuns(e)
+	stop()
 	e.Wait()
 	sources.Wait()
+}
+
+// finishRuns holds up an agent that is told to stop because its node is shutting down. The kubelet
+// does that just after the last ordinary pod has stopped, and no next process will end the run.
+func (d *Daemon) finishRuns(e *engine.Engine) {
+	running := func() bool { return e.Runs()[string(engine.StateRunning)] > 0 }
+	if d.Deps.Role != engine.Agent || !placement.ShuttingDown(d.Deps.Nodes.Get(d.Deps.NodeName)) || !running() {
+		return
+	}
+	d.Deps.Log.Info("the node is shutting down, so its runs are finished first")
+	const longest = 30 * time.Second
+	for giveUp := time.Now().Add(longest); running() && time.Now().Before(giveUp); {
+		time.Sleep(50 * time.Millisecond)
+	}
 }
 
 // agent returns the work of an agent, which goes on even if the API server is out of reach.

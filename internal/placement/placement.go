@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -105,6 +106,13 @@ func Node(ctx context.Context, d *deps.Deps, name string) (*corev1.Node, error) 
 		return nil, fmt.Errorf("reading the Node %s: %w", name, err)
 	}
 	return node, nil
+}
+
+// ShuttingDown reports whether a node's kubelet is in its graceful shutdown, in which it says NotReady and goes on stopping pods.
+func ShuttingDown(node *corev1.Node) bool {
+	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionFalse && strings.Contains(c.Message, "shutting down")
+	})
 }
 
 // Closed reports whether a node is gone, cordoned or being deleted.
