@@ -20,7 +20,7 @@ tools: ## Install every program that tests and linters use into .tools/
 	@hack/tools.sh
 
 test: ## Run the tests (PKG=./engine ARGS='-run Resume -v' narrows them)
-	@hack/tools.sh cluster imds moto helm cfn tofu python alertmanager buildah
+	@hack/tools.sh cluster imds moto helm cfn tofu python debian
 	@hack/test.sh $(PKG) $(ARGS)
 
 test-nodes: ## Run the tests on real nodes; needs root (ARGS='-run NoRequest -count 10' repeats some)

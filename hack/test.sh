@@ -52,7 +52,8 @@ if [[ -s $LASTCALL_SKIP_LOG ]]; then
   echo
   echo "================ TESTS WERE SKIPPED ================"
   sort "$LASTCALL_SKIP_LOG" | uniq -c | awk '{ printf "%4d need %s\n", $1, $2 }'
-  echo "'make test' installs these with micromamba, mamba or conda, and prometheus-alertmanager with apt-get. See CONTRIBUTING.md."
+  echo "Two need root to install: sudo apt-get install buildah prometheus-alertmanager"
+  echo "'make test' installs the others if micromamba, mamba or conda is on PATH."
   echo "===================================================="
   [[ ${CI:-} == true ]] && status=1
 fi

@@ -71,30 +71,20 @@ from_envtest() {
     link "$dir" etcd kube-apiserver kubectl
 }
 
-# from_debian "PROGRAM..." PACKAGE... is for what conda-forge lacks. It installs for the whole machine, so it needs root.
+# from_debian "PROGRAM..." PACKAGE... is for what conda-forge cannot give. It installs for the whole machine, so it needs root.
 from_debian() {
   local programs apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
   read -ra programs <<<"$1"
   shift
   have "${programs[@]}" && return
-  if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
-    echo "Install these Debian packages, or their like, as root: $*" >&2
+  if ((EUID != 0)) && [[ ${CI:-} == true ]]; then
+    apt=(sudo "${apt[@]}")
+  elif ((EUID != 0)) || ! command -v apt-get >/dev/null; then
+    echo "Some tests need these Debian packages, or their like: sudo apt-get install $*" >&2
     return 1
   fi
   echo "Installing $* with apt-get" >&2
   "${apt[@]}" update && "${apt[@]}" install --yes --no-install-recommends "$@" >/dev/null
-}
-
-# from_debian_file PROGRAM unpacks the program from the Debian package of its name, which needs no root and starts no service.
-from_debian_file() {
-  local dir=$tools/$1
-  have "$1" && return
-  command -v apt-get >/dev/null || return 1
-  echo "Unpacking Debian's $1" >&2
-  local apt=(apt-get -qq -o "Dir::State::Lists=$dir/lists" -o "Dir::Cache=$dir/cache" -o "APT::Sandbox::User=$(id -un)")
-  rm -rf "$dir" && mkdir -p "$dir/lists/partial" "$dir/cache" &&
-    (cd "$dir" && "${apt[@]}" update && "${apt[@]}" download "$1" && dpkg-deb --extract ./*.deb . && rm -r lists cache ./*.deb) &&
-    link "$dir/usr/bin" "$1"
 }
 
 install_cluster() {
@@ -112,8 +102,8 @@ install_nodes() {
     install_helm
 }
 
-install_alertmanager() { from_debian_file prometheus-alertmanager; }
-install_buildah() { [[ $(uname) != Linux ]] || from_conda buildah buildah buildah; }
+# Both read files at fixed paths, so they work only when installed for the whole machine.
+install_debian() { from_debian "buildah prometheus-alertmanager" buildah prometheus-alertmanager; }
 install_imds() { from_go github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@v1.13.0; }
 install_moto() { from_conda moto moto_server moto flask flask-cors; }
 install_helm() { from_conda helm helm kubernetes-helm; }
@@ -133,7 +123,7 @@ install_python() {
     { conda_env python python grpcio grpcio-tools protobuf && ln -sf "$tools/python/bin/python3" "$bin/python3-grpc"; }
 }
 
-(($#)) || set -- cluster imds moto helm cfn tofu python alertmanager buildah lint proto
+(($#)) || set -- cluster imds moto helm cfn tofu python debian lint proto
 missing=()
 for group; do
   if ! declare -F "install_$group" >/dev/null; then
@@ -144,6 +134,6 @@ for group; do
 done
 
 if ((${#missing[@]})); then
-  echo "WARNING: could not install all of: ${missing[*]}. Most of these need micromamba, mamba or conda on PATH; alertmanager and nodes need apt-get." >&2
+  echo "WARNING: could not install all of: ${missing[*]}. Most of these need micromamba, mamba or conda on PATH; debian and nodes need apt-get and root." >&2
   [[ ${CI:-} != true ]]
 fi

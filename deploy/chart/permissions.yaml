@@ -1,4 +1,4 @@
-# What each built-in action asks of the API server, as RESOURCE.GROUP: VERBS.
+# What each built-in action asks of the API server, as RESOURCE[.GROUP][/SUBRESOURCE]: VERBS.
 # A role's ClusterRole is `always` and the entries of the actions that its pipelines use.
 always:
   nodes: [get, list, watch, patch]
@@ -15,7 +15,7 @@ actions:
     pods/eviction: [create]
     pods/status: [patch]
     poddisruptionbudgets.policy: [get, list, watch]
-    poddisruptionbudgets/status.policy: [patch]
+    poddisruptionbudgets.policy/status: [patch]
     services: [get]
     endpointslices.discovery.k8s.io: [list, watch]
   elb.deregister: {} # and listing pods, with podIPs

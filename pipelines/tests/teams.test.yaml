@@ -21,7 +21,7 @@ tests:
                 - content:
                     body:
                       - text: "node-1: spot-interruption ended in failure"
-                      - facts: [{value: "step drain: a pod is stuck"}, {title: Trace}]
+                      - facts: [{value: "step drain: a pod is stuck"}, {title: Harm}, {title: Trace}]
 
   - name: a recommendation is not reported
     event: rebalance-recommendation

@@ -24,7 +24,7 @@ import (
 const (
 	notice = 2 * time.Minute
 	// The load starts a while before the notice, and lasts at least loadTime.
-	before, loadTime = 2 * time.Second, 20 * time.Second
+	before, loadTime = 3 * time.Second, 20 * time.Second
 )
 
 // layout says how many replicas are on the node that goes, and how many on the one that stays.

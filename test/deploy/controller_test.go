@@ -130,7 +130,7 @@ stepGroups: {unused: [{uses: node.delete}]}
 agent:
   defaultPipelines: false
   pipelines: [{name: gentle, events: [spot-interruption], steps: [{uses: drain, with: {force: never}}]}]
-  extraRules: [{apiGroups: [""], resources: [services], verbs: [get]}]`)
+  extraRules: [{apiGroups: [""], resources: [configmaps], verbs: [get]}]`)
 	// list is what the API server says that an account may do.
 	list := func(account, namespace string) []string {
 		out, err := l.Kubectl(t.Context(), "", "auth", "can-i", "--list", "--no-headers", "--namespace", namespace, "--as", "system:serviceaccount:"+l.Namespace+":"+account)
@@ -141,15 +141,16 @@ agent:
 		}
 		return lines
 	}
-	common := []string{"events [create]", "nodes [get list patch watch]", "poddisruptionbudgets.policy [list watch]", "pods/eviction [create]"}
+	common := []string{"events [create]", "nodes [get list patch watch]", "poddisruptionbudgets.policy [get list watch]", "pods/eviction [create]",
+		"pods/status [patch]", "poddisruptionbudgets.policy/status [patch]", "services [get]", "endpointslices.discovery.k8s.io [list watch]"}
 	lease := installed.get(t, "Deployment", "controller").Metadata.Name
 	for _, test := range []struct {
 		role, namespace string
 		more            []string
 	}{
-		{"agent", l.Namespace, []string{"pods [list watch]", "services [get]"}},
-		{"controller", "default", []string{"pods [delete list watch]"}},
-		{"controller", l.Namespace, []string{"pods [delete list watch]", "leases.coordination.k8s.io [create]", "leases.coordination.k8s.io [" + lease + "] [get update]"}},
+		{"agent", l.Namespace, []string{"pods [get list watch]", "configmaps [get]"}},
+		{"controller", "default", []string{"pods [delete get list watch]"}},
+		{"controller", l.Namespace, []string{"pods [delete get list watch]", "leases.coordination.k8s.io [create]", "leases.coordination.k8s.io [" + lease + "] [get update]"}},
 	} {
 		anyone := list("anyone", test.namespace)
 		lab.Await(t, func() error {

@@ -85,8 +85,8 @@ func (p pod) user(t *testing.T, l *lab.Lab, installed objects, role string) (*la
 	t.Helper()
 	meta, account := installed.get(t, "ConfigMap", role).Metadata, installed.pod(t, role).Spec.ServiceAccountName
 	object := l.Pod(lab.PodSpec{
-		Name: lab.UniqueName(meta.Name), Namespace: meta.Namespace, Node: p.node, Owner: lab.DaemonSet,
-		Edit: func(pod *corev1.Pod) { pod.Spec.ServiceAccountName = account },
+		Name: lab.UniqueName(meta.Name), Namespace: meta.Namespace, Node: p.node, Owner: lab.Bare,
+		Edit: func(pod *corev1.Pod) { pod.Spec.ServiceAccountName, pod.Spec.SchedulerName = account, "none" },
 	})
 	user, err := l.PodUser(t.Context(), object)
 	lab.Check(t, err)

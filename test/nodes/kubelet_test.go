@@ -108,13 +108,14 @@ func TestPodsThatOutlastAShortNoticeAreCutShortAndTheRunSucceeds(t *testing.T) {
 	r.awaitEvent(first, "PodCutShort")
 }
 
-// On GKE a preemption starts the kubelet's own shutdown, which has a shorter limit than the notice.
+// On GKE a preemption starts the kubelet's own shutdown, which has a shorter limit than
+// the notice. The agent gets its own SIGTERM before the kubelet has reported the last pod's end.
 func TestPodKilledByTheKubeletsOwnShutdownIsCutShort(t *testing.T) {
 	r := newRig(t)
 	r.install(`{preset: aws, agent: {pipelines: [{name: spot, events: [spot-interruption],
 		steps: [{uses: cordon}, {uses: drain, with: {waitFor: [{selector: app=job}]}}]}]}}`)
 	node := r.addNode(nodelab.NodeOptions{ShutdownGrace: 5 * sec})
-	pods := r.run(lab.PodSpec{Name: "evicted", Node: node.Name, StopTime: lab.Forever},
+	pods := r.run(lab.PodSpec{Name: "evicted", Node: node.Name, StopTime: 3 * sec},
 		lab.PodSpec{Name: "awaited", App: "job", Node: node.Name, StopTime: lab.Forever},
 		lab.PodSpec{Name: "prompt", App: "job", Node: node.Name})
 	node.Notice(2 * time.Minute)

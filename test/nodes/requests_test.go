@@ -4,14 +4,17 @@ package nodes_test
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
@@ -93,6 +96,8 @@ func (r *rig) lose(app *nodelab.App, notice time.Duration, lost nodes) nodelab.T
 	r.t.Helper()
 	stop := app.Load()
 	defer stop()
+	// A kubelet is slow to signal a pod that it has only just started, which would hide a drain's faults.
+	time.Sleep(3 * time.Second)
 	var deadline time.Time
 	for _, node := range lost {
 		deadline = node.Notice(notice)
@@ -130,10 +135,20 @@ func TestPodSettlesForLongerThanItsKubeletLeavesItAlone(t *testing.T) {
 	r := newRig(t)
 	r.install("")
 	const settle = 12 * time.Second
+	const gate = "lab.test/registered"
+	pods := r.Client.Pods(r.Namespace)
+	depstest.Go(t, func(ctx context.Context) {
+		register := func(pod *corev1.Pod) {
+			if !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == gate }) {
+				_, _ = pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, []byte(`{"status": {"conditions": [{"type": "`+gate+`", "status": "True"}]}}`), "status")
+			}
+		}
+		kube.Follow(ctx, pods, metav1.ListOptions{}, kube.Follower[corev1.Pod]{Update: register})
+	})
 	app := r.deploy(lab.PodSpec{
 		Annotations: map[string]string{"lastcall.dev/settle": settle.String()},
 		Edit: func(pod *corev1.Pod) {
-			pod.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: corev1.PodScheduled}}
+			pod.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: gate}}
 		},
 	}, 1, nodes{first, cluster.Stays})
 	pod, began := r.podOn(app, first), time.Now()

@@ -29,8 +29,9 @@
 {{- end -}}
 {{- $rules := list -}}
 {{- range $resource, $granted := $verbs -}}
-  {{- $parts := splitList "." $resource -}}
-  {{- $rules = append $rules (dict "apiGroups" (list (rest $parts | join ".")) "resources" (list (first $parts)) "verbs" $granted) -}}
+  {{- $subresource := regexFind "/.*" $resource -}}
+  {{- $parts := splitList "." (trimSuffix $subresource $resource) -}}
+  {{- $rules = append $rules (dict "apiGroups" (list (rest $parts | join ".")) "resources" (list (print (first $parts) $subresource)) "verbs" $granted) -}}
 {{- end -}}
 {{- concat $rules .role.values.extraRules | toYaml -}}
 {{- end -}}

@@ -235,7 +235,7 @@ func TestProtobufClientWatchesOverTheNetwork(t *testing.T) {
 	defer stream.Stop()
 	kubetest.Edit(c, "default", "web", kubetest.App("db"))
 	check(t, client.Evict(t.Context(), "default", "web", metav1.DeleteOptions{}))
-	for _, want := range []watch.EventType{watch.Added, watch.Modified, watch.Deleted} {
+	for _, want := range []watch.EventType{watch.Added, watch.Modified, watch.Modified, watch.Deleted} {
 		if got := <-stream.ResultChan(); got.Type != want {
 			t.Fatalf("got %+v, want %s", got, want)
 		}

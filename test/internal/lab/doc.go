@@ -1,5 +1,5 @@
 // Package lab runs what lastcall is tested against, all on loopback: a real
-// Kubernetes control plane, a stand-in kubelet, AWS's metadata mock, moto,
+// Kubernetes control plane, a stand-in kubelet (package nodelab has real ones), AWS's metadata mock, moto,
 // receivers for traces and webhooks, and the built binary itself.
 //
 // The Start functions return errors, so that the demo and the benchmarks can

@@ -50,15 +50,32 @@ func TestEvictionHonoursABudgetAndTheKubeletRemovesThePod(t *testing.T) {
 	}
 }
 
-func TestAShorterGracePeriodEndsASlowPod(t *testing.T) {
+func TestAShorterGracePeriodDoesNotHurryAPodThatIsStopping(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
-	pod := l.Pod(lab.PodSpec{Node: l.Node(lab.NodeSpec{}).Name, Grace: time.Hour, StopTime: lab.Forever})
+	const grace = 4 * time.Second
+	pod := l.Pod(lab.PodSpec{Node: l.Node(lab.NodeSpec{}).Name, Grace: grace, StopTime: lab.Forever})
 	pods := l.Client.Pods(pod.Namespace)
 	lab.Check(t, pods.Delete(t.Context(), pod.Name, metav1.DeleteOptions{}))
 	l.AwaitSignalled(pod)
 	lab.Check(t, pods.Delete(t.Context(), pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(1))}))
 	l.AwaitGone(pod)
+	if fate := l.Kubelet.Fate(pod); fate.Gone.Sub(fate.Signalled) < grace {
+		t.Errorf("the pod was gone after %s", fate.Gone.Sub(fate.Signalled))
+	}
+}
+
+func TestAPodThatSomebodyCallsUnreadyIsPutBack(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	pod, pods := l.Pod(lab.PodSpec{Node: l.Node(lab.NodeSpec{}).Name}), l.Client.Pods(l.Namespace)
+	lab.Check(t, lab.Edit(t.Context(), pods, pod.Name, func(p *corev1.Pod) {
+		p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, Reason: "Settling"}}
+	}, "status"))
+	lab.Eventually(t, "the pod to be ready", func() bool {
+		current, err := pods.Get(t.Context(), pod.Name)
+		return err == nil && current.Status.Conditions[0].Status == corev1.ConditionTrue
+	})
 }
 
 func TestADeadNodeKeepsItsPodsUntilItReboots(t *testing.T) {

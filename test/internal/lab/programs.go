@@ -15,7 +15,7 @@ import (
 type MissingError struct{ Program string }
 
 func (e *MissingError) Error() string {
-	return e.Program + " is not in KUBEBUILDER_ASSETS, PATH or .tools/bin; run 'make tools'"
+	return e.Program + " is not in KUBEBUILDER_ASSETS, PATH or .tools/bin; 'make tools' installs it, or says how to"
 }
 
 // Root returns the top of the checkout, or "" when run outside one.

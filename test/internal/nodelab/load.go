@@ -4,6 +4,7 @@ package nodelab
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -14,10 +15,12 @@ const (
 	RequestsPerSecond = 200
 	// longestLoad ends a load that nobody stops.
 	longestLoad = 5 * time.Minute
+	patience    = 3 * time.Second
 )
 
 // Each request has a connection of its own, so that each is routed afresh. None is sent again.
-var client = &http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+// A dial outlives its request, so it has a timeout of its own.
+var client = &http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true, DialContext: (&net.Dialer{Timeout: patience}).DialContext}}
 
 func request(url string) error {
 	response, err := client.Get(url)
