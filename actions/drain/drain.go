@@ -134,7 +134,8 @@ func (d *drain) pass(ctx context.Context) bool {
 	d.openWaves()
 	over := true
 	for _, p := range d.pods {
-		if p.pending() {
+		// One that is queued looks when its turn comes.
+		if p.pending() && !p.queued && !p.inFlight {
 			d.lookAtServices(ctx, p)
 		}
 		if p.fate == "" && p.wave < len(d.opened) {

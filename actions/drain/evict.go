@@ -24,7 +24,8 @@ func (d *drain) advance(ctx context.Context, p *pod) {
 		return
 	}
 	p.queued = true
-	d.gates.evictions.Enter(d.schedule.waveEnd(p.wave), func() bool {
+	// A pod that is out of service goes first. In a long queue its kubelet would put it back, and its settling would be wasted.
+	d.gates.evictions.Enter(clock.Earlier(p.out, d.schedule.waveEnd(p.wave)), func() bool {
 		return d.inbox.post(func() { d.send(ctx, p) })
 	})
 }
@@ -139,7 +140,7 @@ func (d *drain) send(ctx context.Context, p *pod) {
 }
 
 func (d *drain) request(ctx context.Context, p *pod, s step) request {
-	r := request{step: s, pod: p.object, writing: new(atomic.Bool)}
+	r := request{step: s, pod: p.object, again: p.isOut(), writing: new(atomic.Bool)}
 	if s != putBack {
 		r.force, r.grace, r.lastOf = d.mustForce(p), d.schedule.cut(p.wave, p.stop, d.now), d.lastOf(p)
 		r.unchanged = takenOut(p.object) && d.node == nodeAlive && !d.due(d.signalBy(p))

@@ -31,6 +31,8 @@ type request struct {
 	// budget is nil unless exactly one covers the pod. reserved is when the pod was last debited from it.
 	budget   *reservation
 	reserved time.Time
+	// again says that the pod has been taken out before, and that its kubelet has put it back.
+	again bool
 	// writing is set once a takeOut is past its dry run.
 	writing *atomic.Bool
 }
@@ -78,7 +80,7 @@ func (r request) remove(ctx context.Context, client *kube.Client) error {
 // takeOut makes the pod unready, once it is sure that the pod can then be evicted.
 func (r request) takeOut(ctx context.Context, client *kube.Client) reply {
 	debits := false
-	if !r.force && time.Since(r.reserved) > renewAfter {
+	if checked := r.again && r.budget == nil || time.Since(r.reserved) <= renewAfter; !checked && !r.force {
 		options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(r.pod.UID)), DryRun: []string{metav1.DryRunAll}}
 		answer := readReply(r.pod.Namespace, client.Evict(ctx, r.pod.Namespace, r.pod.Name, options))
 		// The pod's own earlier debit may be what has closed the budget.

@@ -154,7 +154,7 @@ func (w *serviceWatch) membership(pod *corev1.Pod, since, now time.Time) members
 }
 
 func (w *serviceWatch) membershipLocked(pod *corev1.Pod, since, now time.Time) (m membership) {
-	for _, name := range slices.Sorted(slices.Values(w.byPod[pod.UID])) {
+	for _, name := range w.byPod[pod.UID] {
 		var earliest time.Time
 		for _, other := range w.services[name].ready {
 			if other.uid == pod.UID || w.leaving[other.uid] {
@@ -183,13 +183,15 @@ func (w *serviceWatch) membershipLocked(pod *corev1.Pod, since, now time.Time) (
 
 // startLeaving stops other pods from relying on this one. It refuses if another
 // drain has meanwhile taken an endpoint that the pod relies on.
-func (w *serviceWatch) startLeaving(pod *corev1.Pod, seen membership, now time.Time) (ok bool) {
-	w.change(func() {
-		if ok = len(w.membershipLocked(pod, time.Time{}, now).last) <= len(seen.last); ok {
-			w.leaving[pod.UID] = true
-		}
-	})
-	return ok
+func (w *serviceWatch) startLeaving(pod *corev1.Pod, seen membership, now time.Time) bool {
+	// This frees no other pod, so no drain needs to look again.
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.membershipLocked(pod, time.Time{}, now).last) > len(seen.last) {
+		return false
+	}
+	w.leaving[pod.UID] = true
+	return true
 }
 
 func (w *serviceWatch) stopLeaving(pod *corev1.Pod) { w.change(func() { delete(w.leaving, pod.UID) }) }

@@ -81,7 +81,7 @@ func (d *drain) lookAtServices(ctx context.Context, p *pod) {
 		return
 	}
 	member := d.services.of(ctx, p.object.Namespace).membership(p.object, p.since, d.now)
-	if p.listed = member.serves(); !p.isOut() && !p.inFlight {
+	if p.listed = member.serves(); !p.isOut() {
 		p.member, p.stop.settling = member, settleTime(p.settle, member)
 		d.schedule.add(p.wave, p.stop)
 	}

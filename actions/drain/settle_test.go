@@ -18,7 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
+	"github.com/lastcall-dev/lastcall/internal/gate"
 	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
@@ -237,6 +239,20 @@ func TestAgentsThatGetNoticeTogetherLeaveAServiceOnePod(t *testing.T) {
 		web.start, web.lag = 15*sec, 300*time.Millisecond
 		r.drainApart("a", "b")
 		web.wantFewest(1)
+	})
+}
+
+func TestSettledPodsAreEvictedAheadOfThoseThatHaveYetToStart(t *testing.T) {
+	inRig(t, func(r *rig) {
+		const pods = 40
+		deps.Shared(r.deps, func() gates { return gates{gate.New(2), gate.New(1)} })
+		r.app("web", append(slices.Repeat([]string{"node"}, pods), "other"))
+		// To take all the pods out takes longer than the kubelet leaves one alone.
+		r.Delay("evict", 900*time.Millisecond)
+		r.drain("")
+		if writes := len(r.Requests("patch pods")); writes > pods*3/2 {
+			t.Errorf("%d writes for %d pods", writes, pods)
+		}
 	})
 }
 

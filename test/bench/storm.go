@@ -106,7 +106,9 @@ func (b *bench) stormTrial(ctx context.Context, contender string, kind storm) er
 	empty, left := s.latest(func(f lab.Fate) time.Time { return f.Gone })
 	b.results.add(stormLeft(kind), contender, float64(left))
 	if left > 0 {
-		return nil
+		_, unwarned := s.latest(func(f lab.Fate) time.Time { return f.Signalled })
+		log.Printf("%d of them never got SIGTERM", unwarned)
+		return b.stormCost(s, e, kind, contender, notice)
 	}
 	lastSignal, _ := s.latest(func(f lab.Fate) time.Time { return f.Signalled })
 	b.results.add(stormSignalled(kind), contender, lastSignal.Sub(notice).Seconds())
