@@ -14,52 +14,98 @@ import (
 	"time"
 )
 
-// HungAfter is when a request stops counting against the limit.
+// HungAfter is when a request stops counting against a gate's turns. It still counts against its quotas.
 const HungAfter = time.Second
 
 // Gate hands out turns to send a request, earliest deadline first, and otherwise in order of arrival.
 type Gate struct {
 	mu      sync.Mutex
 	free    int
-	waiting []waiter
+	waiting []*Turn
+	// open counts the unanswered requests of each quota, and hung those that have given up their turn.
+	open, hung map[Quota]int
 }
 
-type waiter struct {
+// Quota limits the unanswered requests of one group. Those that hang keep
+// their seats in the API server, so more of them would starve all others.
+type Quota struct {
+	Group string
+	Most  int
+}
+
+// Turn is the right to send one request.
+type Turn struct {
+	gate     *Gate
 	deadline time.Time
-	grant    func() bool
+	quotas   []Quota
+	grant    func(*Turn) bool
+	// The gate's lock guards these.
+	hung, over bool
 }
 
 // New makes a gate with that many turns.
-func New(turns int) *Gate { return &Gate{free: turns} }
+func New(turns int) *Gate { return &Gate{free: turns, open: map[Quota]int{}, hung: map[Quota]int{}} }
 
-// Enter queues for a turn. A zero deadline is the last. grant must not block.
-// It reports whether the turn was accepted, in which case Leave or Use must follow.
-func (g *Gate) Enter(deadline time.Time, grant func() bool) {
+// Enter queues for a turn. A zero deadline is the last. grant must not block or call the gate.
+// It reports whether the turn was accepted, in which case [Turn.Leave] must follow.
+func (g *Gate) Enter(deadline time.Time, grant func(*Turn) bool, quotas ...Quota) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	at := sort.Search(len(g.waiting), func(i int) bool {
 		other := g.waiting[i].deadline
 		return !deadline.IsZero() && (other.IsZero() || other.After(deadline))
 	})
-	g.waiting = slices.Insert(g.waiting, at, waiter{deadline, grant})
+	g.waiting = slices.Insert(g.waiting, at, &Turn{gate: g, deadline: deadline, quotas: quotas, grant: grant})
 	g.admit()
 }
 
-// Leave ends a turn.
-func (g *Gate) Leave() {
+// Stuck reports whether requests that hang fill half of any of the quotas.
+func (g *Gate) Stuck(quotas ...Quota) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.free++
+	return slices.ContainsFunc(quotas, func(q Quota) bool { return 2*g.hung[q] >= q.Most })
+}
+
+// Leave ends a turn. A second call does nothing.
+func (t *Turn) Leave() {
+	g := t.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if t.over {
+		return
+	}
+	t.over = true
+	if t.count(g.open, -1); t.hung {
+		t.count(g.hung, -1)
+	} else {
+		g.free++
+	}
 	g.admit()
 }
 
-// Use spends a turn on a request that starts now. The turn ends at the first
-// call of done, or when the request counts as hung.
-func (g *Gate) Use() (done func()) {
-	hung := time.AfterFunc(HungAfter, g.Leave)
+// Use spends the turn on a request that starts now, and ends at the first call of done.
+func (t *Turn) Use() (done func()) {
+	g := t.gate
+	timer := time.AfterFunc(HungAfter, func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if !t.over {
+			t.hung = true
+			t.count(g.hung, 1)
+			g.free++
+			g.admit()
+		}
+	})
 	return func() {
-		if hung.Stop() {
-			g.Leave()
+		timer.Stop()
+		t.Leave()
+	}
+}
+
+func (t *Turn) count(counts map[Quota]int, change int) {
+	for _, q := range t.quotas {
+		if counts[q] += change; counts[q] == 0 {
+			delete(counts, q)
 		}
 	}
 }
@@ -67,28 +113,37 @@ func (g *Gate) Use() (done func()) {
 // Wait queues for a turn and uses it. If ctx ends first, it returns without one.
 func (g *Gate) Wait(ctx context.Context, deadline time.Time) (done func()) {
 	var decided atomic.Bool
-	granted := make(chan struct{})
-	g.Enter(deadline, func() bool {
-		defer close(granted)
-		return decided.CompareAndSwap(false, true)
+	granted := make(chan *Turn, 1)
+	g.Enter(deadline, func(t *Turn) bool {
+		if !decided.CompareAndSwap(false, true) {
+			return false
+		}
+		granted <- t
+		return true
 	})
 	select {
-	case <-granted:
+	case t := <-granted:
+		return t.Use()
 	case <-ctx.Done():
 		if decided.CompareAndSwap(false, true) {
 			return func() {}
 		}
+		return (<-granted).Use()
 	}
-	return g.Use()
 }
 
 func (g *Gate) admit() {
-	for g.free > 0 && len(g.waiting) > 0 {
-		next := g.waiting[0]
-		g.waiting[0] = waiter{}
-		g.waiting = g.waiting[1:]
-		if next.grant() {
+	full := func(q Quota) bool { return g.open[q] >= q.Most }
+	for i := 0; g.free > 0 && i < len(g.waiting); {
+		next := g.waiting[i]
+		if slices.ContainsFunc(next.quotas, full) {
+			i++
+			continue
+		}
+		g.waiting = slices.Delete(g.waiting, i, i+1)
+		if next.grant(next) {
 			g.free--
+			next.count(g.open, 1)
 		}
 	}
 }

@@ -11,15 +11,16 @@ import (
 )
 
 func TestTurnsGoByDeadlineAndThenByArrival(t *testing.T) {
-	g, now := gate.New(0), time.Now()
+	g, now := gate.New(1), time.Now()
+	leave := g.Wait(t.Context(), time.Time{})
 	var order []string
 	for _, w := range []struct {
 		name     string
 		deadline time.Time
 	}{{"none", time.Time{}}, {"late", now.Add(time.Hour)}, {"soon", now}, {"none too", time.Time{}}, {"soon too", now}} {
-		g.Enter(w.deadline, func() bool { order = append(order, w.name); return false })
+		g.Enter(w.deadline, func(*gate.Turn) bool { order = append(order, w.name); return false })
 	}
-	g.Leave()
+	leave()
 	if want := []string{"soon", "soon too", "late", "none", "none too"}; !slices.Equal(order, want) {
 		t.Errorf("served %q, want %q", order, want)
 	}
