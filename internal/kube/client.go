@@ -29,6 +29,7 @@ const FieldManager = "lastcall"
 // callers bound their own concurrency, and the step runner retries.
 type Client struct {
 	groups map[schema.GroupVersion]*rest.RESTClient
+	clock  *serverClock
 }
 
 var kinds = map[schema.GroupVersion][]runtime.Object{
@@ -71,13 +72,13 @@ func New(config *rest.Config) (*Client, error) {
 		config.ContentType = runtime.ContentTypeProtobuf
 		config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	}
+	findDeadConnections(config)
 	transport, err := rest.TransportFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("setting up the connection to the Kubernetes API: %w", err)
 	}
-	shared := &http.Client{Transport: transport}
-
-	c := &Client{groups: map[schema.GroupVersion]*rest.RESTClient{}}
+	c := &Client{groups: map[schema.GroupVersion]*rest.RESTClient{}, clock: &serverClock{RoundTripper: transport}}
+	shared := &http.Client{Transport: c.clock}
 	for version := range kinds {
 		config.GroupVersion, config.APIPath = &version, "/apis"
 		if version.Group == "" {

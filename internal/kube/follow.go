@@ -26,14 +26,14 @@ type Follower[T any] struct {
 	// Health gives the error of each failed try, and nil when a watch is open.
 	Health func(error)
 
-	// listed gives a list's resource version, just before Replace gives its objects.
-	listed func(version string)
+	// cache is set for a follower that runs for as long as the process does.
+	cache *NodeCache
 }
 
 // Follow lists the objects that the options' selectors match, then watches
 // them until ctx ends. A dropped watch is resumed where it stopped. Unlike an
 // informer it never backs off past a second, since an outage may end inside a
-// notice, and it never holds a whole unstripped list.
+// notice, and it never holds a whole unstripped list. See [NodeCache.Run] for how that differs.
 func Follow[T any](ctx context.Context, r Resource[T], options metav1.ListOptions, f Follower[T]) {
 	version, pause := "", time.Duration(0)
 	for ctx.Err() == nil {
@@ -41,9 +41,9 @@ func Follow[T any](ctx context.Context, r Resource[T], options metav1.ListOption
 		if version == "" {
 			version, err = f.list(ctx, r, options)
 		}
-		began := time.Now()
+		began, lifetime := time.Now(), (30*time.Minute + rand.N(20*time.Minute)).Truncate(time.Second)
 		if err == nil {
-			version, err = f.watch(ctx, r, options, version)
+			version, err = f.watch(ctx, r, options, version, lifetime)
 		}
 		switch {
 		case ctx.Err() != nil:
@@ -54,32 +54,43 @@ func Follow[T any](ctx context.Context, r Resource[T], options metav1.ListOption
 		case err != nil:
 			give(f.Health, err)
 		}
+		if f.cache != nil && (err != nil || time.Since(began) < lifetime) {
+			version = ""
+		}
 		if err == nil && time.Since(began) > time.Second {
 			pause = 0
 			continue
 		}
-		pause = min(2*pause+25*time.Millisecond, time.Second)
-		clock.Sleep(ctx, pause/2+rand.N(pause/2))
+		if pause = 2*pause + 25*time.Millisecond; f.cache != nil {
+			pause = f.cache.rest(ctx, pause, err)
+		} else {
+			pause = min(pause, time.Second)
+			clock.Sleep(ctx, jitter(pause))
+		}
 	}
 }
 
+func jitter(pause time.Duration) time.Duration { return pause/2 + rand.N(pause/2) }
+
 func (f Follower[T]) list(ctx context.Context, r Resource[T], options metav1.ListOptions) (string, error) {
 	var items []*T
+	if f.cache != nil {
+		f.cache.listing = f.cache.beginRead()
+		defer f.cache.endRead(f.cache.listing)
+	}
 	version, err := r.Each(ctx, options, func(item *T) {
 		give(f.Strip, item)
 		items = append(items, item)
 	})
 	if err == nil {
-		give(f.listed, version)
 		give(f.Replace, items)
 	}
 	return version, err
 }
 
 // watch returns the last version that it saw.
-func (f Follower[T]) watch(ctx context.Context, r Resource[T], options metav1.ListOptions, version string) (string, error) {
+func (f Follower[T]) watch(ctx context.Context, r Resource[T], options metav1.ListOptions, version string, lifetime time.Duration) (string, error) {
 	// The server ends the watch; our own limit is for a server that has hung.
-	lifetime := 30*time.Minute + rand.N(20*time.Minute)
 	ctx, cancel := context.WithTimeout(trace.ContextWithSpan(ctx, nil), lifetime+time.Minute)
 	defer cancel()
 	options.ResourceVersion, options.AllowWatchBookmarks = version, true

@@ -1,7 +1,9 @@
 package kube
 
 import (
+	"regexp"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -19,7 +21,10 @@ type Instance struct {
 	Project, Group string
 }
 
-// InstanceOf reads a Node's provider ID. Host names play no part.
+// ec2Hostname is the name of an EC2 instance whose subnet names hosts after their resource.
+var ec2Hostname = regexp.MustCompile(`^(i-[0-9a-f]{17})(\.|$)`)
+
+// InstanceOf reads a Node's provider ID. If that names no cloud, a Node that is named after its EC2 instance tells too.
 func InstanceOf(node *corev1.Node) Instance {
 	in := Instance{
 		ID:     node.Spec.ProviderID,
@@ -43,7 +48,29 @@ func InstanceOf(node *corev1.Node) Instance {
 	case scheme == "azure" && n > 0:
 		in.Provider, in.ID = scheme, parts[n-1]
 	}
+	if in.Provider == "" {
+		if name := ec2Hostname.FindStringSubmatch(node.Name); name != nil {
+			in.Provider, in.ID = "aws", name[1]
+		}
+	}
 	return in
+}
+
+// Unidentified reports whether a Node may be an EC2 instance without saying which.
+func Unidentified(node *corev1.Node) bool {
+	id := node.Spec.ProviderID
+	elsewhere := strings.Contains(id, "/fargate-") || strings.HasPrefix(id, "eks-hybrid://") || node.Labels["type"] == "virtual-kubelet"
+	return !elsewhere && InstanceOf(node).Provider == ""
+}
+
+// Heartbeat is when the Node's kubelet last wrote its status.
+func Heartbeat(node *corev1.Node) time.Time {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition.LastHeartbeatTime.Time
+		}
+	}
+	return time.Time{}
 }
 
 // Ready reports whether the Node's kubelet says that it is ready.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -25,10 +26,33 @@ type NodeCache struct {
 	byName      map[string]*corev1.Node
 	byInstance  map[string]*corev1.Node
 	subscribers map[*NodeSubscriber]struct{}
+	reads       map[*read]struct{}
+
+	// listing is the read of Run's list, and answered has a value once a call has got through.
+	listing  *read
+	answered chan struct{}
 
 	// telling keeps subscribers' calls in the order of the changes.
 	telling sync.Mutex
 	census  census
+}
+
+// read is a get or a list in flight. Its reply is newer than all that the cache had
+// when it began, whatever the versions say: those go back when etcd is restored.
+type read struct{ changedSince map[string]bool }
+
+func (c *NodeCache) beginRead() *read {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r := &read{map[string]bool{}}
+	c.reads[r] = struct{}{}
+	return r
+}
+
+func (c *NodeCache) endRead(r *read) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.reads, r)
 }
 
 // NodeSubscriber is told of a change. Old is nil for a new Node, and current
@@ -40,21 +64,44 @@ func NewNodeCache(client *Client, only string) *NodeCache {
 	return &NodeCache{
 		client: client, only: only, synced: make(chan struct{}),
 		byName: map[string]*corev1.Node{}, byInstance: map[string]*corev1.Node{},
-		subscribers: map[*NodeSubscriber]struct{}{},
+		subscribers: map[*NodeSubscriber]struct{}{}, reads: map[*read]struct{}{}, answered: make(chan struct{}, 1),
 	}
 }
 
 // Run fills the cache until ctx ends. Health, which may be nil, is that of [Follower].
+// It lists again after each broken watch: a server whose etcd was restored would accept the old version, and stay silent.
 func (c *NodeCache) Run(ctx context.Context, health func(error)) {
-	var listed string
 	Follow(ctx, c.client.Nodes(), c.selection(), Follower[corev1.Node]{
 		Strip:   stripNode,
-		listed:  func(version string) { listed = version },
-		Replace: func(nodes []*corev1.Node) { c.replace(nodes, listed) },
+		cache:   c,
+		Replace: c.replace,
 		Update:  c.put,
 		Delete:  c.remove,
 		Health:  health,
 	})
+}
+
+// rest waits between Run's tries, and returns the pause less any excess. Every node has an agent, and together they
+// must not keep a struggling API server down. A notice leads to calls, and the first that gets through ends the wait.
+func (c *NodeCache) rest(ctx context.Context, pause time.Duration, err error) time.Duration {
+	const ofAgent, longestAsked = 30 * time.Second, 5 * time.Minute
+	if pause = min(pause, ofAgent); c.only == "" {
+		pause = min(pause, time.Second)
+	}
+	asked, _ := apierrors.SuggestsClientDelay(err)
+	select {
+	case <-time.After(min(time.Duration(asked)*time.Second, longestAsked) + jitter(pause)):
+	case <-c.answered:
+	case <-ctx.Done():
+	}
+	return pause
+}
+
+func (c *NodeCache) gotThrough() {
+	select {
+	case c.answered <- struct{}{}:
+	default:
+	}
 }
 
 func (c *NodeCache) selection() metav1.ListOptions {
@@ -107,18 +154,16 @@ func (c *NodeCache) Subscribe(subscriber NodeSubscriber) (stop func()) {
 
 // Reread reads a Node from the server into the cache. It returns nil if there is none.
 func (c *NodeCache) Reread(ctx context.Context, name string) (*corev1.Node, error) {
-	known := c.Get(name)
+	r := c.beginRead()
+	defer c.endRead(r)
 	node, err := c.client.Nodes().Get(ctx, name)
-	if apierrors.IsNotFound(err) {
-		if known != nil {
-			c.remove(known)
-		}
-		return nil, nil
-	}
-	if err != nil {
+	if err == nil {
+		stripNode(node)
+	} else if !apierrors.IsNotFound(err) {
 		return nil, err
 	}
-	c.Observe(node)
+	c.take(r, name, node)
+	c.gotThrough()
 	return node, nil
 }
 
@@ -126,18 +171,18 @@ func (c *NodeCache) Reread(ctx context.Context, name string) (*corev1.Node, erro
 func (c *NodeCache) Observe(node *corev1.Node) {
 	stripNode(node)
 	c.put(node)
+	c.gotThrough()
 }
 
-func (c *NodeCache) replace(nodes []*corev1.Node, version string) {
+func (c *NodeCache) replace(nodes []*corev1.Node) {
 	listed := make(map[string]bool, len(nodes))
 	for _, node := range nodes {
 		listed[node.Name] = true
-		c.put(node)
+		c.take(c.listing, node.Name, node)
 	}
 	for _, node := range c.All() {
-		// A call may have shown us a Node that is younger than the list.
-		if !listed[node.Name] && !newer(node.ResourceVersion, version) {
-			c.remove(node)
+		if !listed[node.Name] {
+			c.take(c.listing, node.Name, nil)
 		}
 	}
 	select {
@@ -147,18 +192,40 @@ func (c *NodeCache) replace(nodes []*corev1.Node, version string) {
 	}
 }
 
-func (c *NodeCache) put(node *corev1.Node) {
-	c.change(node.Name, func(old *corev1.Node) *corev1.Node {
-		if old != nil && !newer(node.ResourceVersion, old.ResourceVersion) || old == nil && c.census.buried(node.UID) {
+// take enters what a read found under a name, which is nil for no Node.
+func (c *NodeCache) take(r *read, name string, node *corev1.Node) {
+	c.change(name, func(old *corev1.Node) *corev1.Node {
+		switch {
+		case r.changedSince[name] && node == nil:
+			return old
+		case r.changedSince[name]:
+			return c.newest(old, node)
+		case old != nil && node == nil:
+			c.census.bury(old.UID)
+		case old != nil && old.UID == node.UID && old.ResourceVersion == node.ResourceVersion:
 			return old
 		}
 		return node
 	})
 }
 
+func (c *NodeCache) put(node *corev1.Node) {
+	c.change(node.Name, func(old *corev1.Node) *corev1.Node { return c.newest(old, node) })
+}
+
+func (c *NodeCache) newest(old, node *corev1.Node) *corev1.Node {
+	if old != nil && !newer(node.ResourceVersion, old.ResourceVersion) || old == nil && c.census.buried(node.UID) {
+		return old
+	}
+	return node
+}
+
 func (c *NodeCache) remove(node *corev1.Node) {
 	c.change(node.Name, func(old *corev1.Node) *corev1.Node {
 		c.census.bury(node.UID)
+		for r := range c.reads {
+			r.changedSince[node.Name] = true
+		}
 		if old != nil && old.UID != node.UID {
 			return old
 		}
@@ -175,6 +242,9 @@ func (c *NodeCache) change(name string, decide func(old *corev1.Node) *corev1.No
 	if current == old {
 		c.mu.Unlock()
 		return
+	}
+	for r := range c.reads {
+		r.changedSince[name] = true
 	}
 	if old != nil {
 		delete(c.byName, name)

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -121,6 +122,11 @@ func (c *Client) Evict(ctx context.Context, namespace, name string, options meta
 	request := c.groups[policyv1.SchemeGroupVersion].Post().MaxRetries(0).AbsPath("/api/v1").
 		Namespace(namespace).Resource("pods").Name(name).SubResource("eviction").Body(eviction)
 	return pods.do(ctx, "evict", name, request, evictTimeout, nil)
+}
+
+// Denied reports whether an admission webhook or policy refused a request.
+func Denied(err error) bool {
+	return err != nil && (strings.Contains(err.Error(), "denied the request") || strings.Contains(err.Error(), "denied request"))
 }
 
 func (r Resource[T]) request(verb string) *rest.Request {

@@ -8,8 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// stripNode keeps a Node's identity, labels, annotations, taints, conditions
-// (without heartbeats), boot ID and system, and who cordoned it. Images,
+// stripNode keeps a Node's identity, labels, annotations, taints, conditions,
+// boot ID and system, and who cordoned it. Images,
 // addresses, capacity and volumes go: they are most of its size.
 func stripNode(node *corev1.Node) {
 	var cordonedBy []metav1.ManagedFieldsEntry
@@ -26,7 +26,7 @@ func stripNode(node *corev1.Node) {
 	for i, c := range node.Status.Conditions {
 		conditions[i] = corev1.NodeCondition{
 			Type: intern(c.Type), Status: intern(c.Status), Reason: intern(c.Reason), Message: intern(c.Message),
-			LastTransitionTime: c.LastTransitionTime,
+			LastTransitionTime: c.LastTransitionTime, LastHeartbeatTime: c.LastHeartbeatTime,
 		}
 	}
 	info := node.Status.NodeInfo

@@ -296,3 +296,17 @@ func TestMissingPermissionIsNamed(t *testing.T) {
 		}
 	})
 }
+
+func TestStandbyWaitsForAsLongAsTheLeaseItselfSays(t *testing.T) {
+	elect(t, func(_ *testing.T, e *election) {
+		kubetest.Add(e.Cluster, &coordinationv1.Lease{
+			ObjectMeta: metav1.ObjectMeta{Namespace: kubetest.Namespace, Name: "lastcall"},
+			Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("another release"), LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())},
+		})
+		r := e.start("a", false)
+		pass(38 * time.Second)
+		e.expect("before the Lease expires", r, false, 0)
+		pass(5 * time.Second)
+		e.expect("after it", r, true, 1)
+	})
+}

@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -86,7 +87,8 @@ func (e *Elector) note(lease *coordinationv1.Lease) {
 	switch {
 	case first || !deleted && (current.holder != e.seen.holder || !current.renewal.Equal(e.seen.renewal)):
 		if current.holder != "" {
-			current.free = now.Add(leaseDuration)
+			// Its holder may be another release, which counts on the duration that it wrote.
+			current.free = now.Add(cmp.Or(time.Duration(value(lease.Spec.LeaseDurationSeconds))*time.Second, leaseDuration))
 		}
 		if current.holder != e.seen.holder && current.holder != "" && current.holder != e.o.Identity {
 			e.o.Log.Info("standing by", "leader", current.holder)
