@@ -3,6 +3,7 @@
 package record
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 )
 
@@ -40,33 +42,35 @@ type stored struct {
 
 // Read returns a Node's record, which is empty if it has none. A kubelet can
 // edit its own Node, so nothing in it is trusted to speak of another machine.
-func Read(node *corev1.Node) (engine.Record, error) {
+// With an error it returns the runs and undo entries that are sound.
+func Read(node *corev1.Node) (engine.Record, error) { return readAt(node, time.Now().UTC()) }
+
+func readAt(node *corev1.Node, now time.Time) (engine.Record, error) {
 	text := node.Annotations[Annotation]
 	if text == "" {
 		return engine.Record{}, nil
 	}
 	s, err := decode(text)
 	if err != nil {
-		return engine.Record{}, fmt.Errorf("reading the annotation %s of node %s: %w", Annotation, node.Name, err)
+		err = fmt.Errorf("reading the annotation %s of node %s: %w", Annotation, node.Name, err)
 	}
-	distrustFuture(&s.Record)
+	distrustFuture(&s.Record, now)
 	if s.ProviderID != "" && s.ProviderID != node.Spec.ProviderID {
 		// Another machine's events are void here, but its cordon came along and has to go.
-		return engine.Record{Undo: slices.DeleteFunc(s.Undo, func(u engine.UndoEntry) bool { return len(u.Edit) == 0 })}, nil
+		return engine.Record{Undo: slices.DeleteFunc(s.Undo, func(u engine.UndoEntry) bool { return len(u.Edit) == 0 })}, err
 	}
 	if instance := kube.InstanceOf(node); instance.Provider != "" {
 		for i := range s.Runs {
 			s.Runs[i].Event.InstanceID = instance.ID
 		}
 	}
-	return s.Record, nil
+	return s.Record, err
 }
 
 // distrustFuture pulls back the times that claim to be past and are not. Left as
 // they are, they would void new notices, or put off an undo, until they came.
-func distrustFuture(record *engine.Record) {
-	const clockSkew = time.Minute
-	now := time.Now().UTC()
+func distrustFuture(record *engine.Record, now time.Time) {
+	const clockSkew, endSkew = time.Minute, 5 * time.Second
 	pullBack := func(to time.Time, times ...*time.Time) {
 		for _, t := range times {
 			if t.After(now.Add(clockSkew)) {
@@ -80,7 +84,11 @@ func distrustFuture(record *engine.Record) {
 	}
 	for i := range record.Runs {
 		run := &record.Runs[i]
-		pullBack(now, &run.Seen, &run.Ended, &run.Event.NoticeTime, &run.Progress.Started, &run.Progress.Opened, &run.Progress.Finished)
+		pullBack(now, &run.Seen, &run.Event.NoticeTime, &run.Progress.Started, &run.Progress.Opened, &run.Progress.Finished)
+		// An end voids the notices before it, so it is moved to the last time at which the event is known to have stood.
+		if run.Ended.After(now.Add(endSkew)) {
+			run.Ended = clock.Earlier(clock.Later(run.Seen, run.Progress.Opened), now)
+		}
 	}
 }
 
@@ -89,57 +97,58 @@ func decode(text string) (stored, error) {
 	err := json.Unmarshal([]byte(text), &s)
 	switch {
 	case s.Version > version:
-		return s, fmt.Errorf("%w, in version %d", ErrNewer, s.Version)
-	case err != nil:
-		return s, err
+		return stored{}, fmt.Errorf("%w, in version %d", ErrNewer, s.Version)
 	case s.Version != version:
-		return s, errors.New("it has no version")
+		return stored{}, cmp.Or(err, errors.New("it has no version"))
 	case len(text) > maxSize || len(s.Runs) > maxRuns || len(s.Undo) > maxUndo:
-		return s, errors.New("it is too large")
+		return stored{}, errors.New("it is too large")
 	}
-	return s, check(s.Record)
+	var fault error
+	s.Record, fault = sound(s.Record)
+	return s, cmp.Or(err, fault)
 }
 
-func check(record engine.Record) error {
+// sound returns the record less its faulty runs and undo entries, and the first fault.
+func sound(record engine.Record) (kept engine.Record, fault error) {
+	kept.Back = record.Back
 	ids := map[string]bool{}
-	for i := range record.Runs {
-		run := &record.Runs[i]
-		if err := checkRun(run); err != nil {
-			return fmt.Errorf("run %d: %w", i, err)
+	for i, run := range record.Runs {
+		err := checkRun(&run)
+		if err == nil && ids[run.ID] {
+			err = errors.New("its id is used twice")
 		}
-		if ids[run.ID] {
-			return fmt.Errorf("run %d: its id is used twice", i)
-		}
-		ids[run.ID] = true
-	}
-	for i, entry := range record.Undo {
-		if len(entry.Edit) == 0 {
+		if err != nil {
+			fault = cmp.Or(fault, fmt.Errorf("run %d: %w", i, err))
 			continue
 		}
-		if _, err := decodeEdit(entry.Edit); err != nil {
-			return fmt.Errorf("undo entry %d: %w", i, err)
-		}
+		kept.Runs, ids[run.ID] = append(kept.Runs, run), true
 	}
-	return nil
+	for i, entry := range record.Undo {
+		if _, err := decodeEdit(entry.Edit); err != nil && len(entry.Edit) > 0 {
+			fault = cmp.Or(fault, fmt.Errorf("undo entry %d: %w", i, err))
+			continue
+		}
+		kept.Undo = append(kept.Undo, entry)
+	}
+	return kept, fault
 }
 
-// checkRun admits only known words where a value becomes a metric's label, a header or a decision.
+// checkRun admits only plain words where a value becomes a metric's label or a
+// header. They may be a later release's, and the engine then leaves the run alone.
 func checkRun(run *engine.RunRecord) error {
 	p := run.Progress
-	outcomes := []engine.Outcome{"", engine.Running, engine.Success, engine.Failure, engine.Timeout, engine.Withdrawn, engine.Lost, engine.Skipped}
-	states := []engine.RunState{"", engine.StateWaiting, engine.StateRunning, engine.StateHeld, engine.StateFinished}
 	switch {
 	case !isWord(run.ID) || run.ID == "":
 		return errors.New("its id is not valid")
-	case !slices.Contains(engine.EventTypes(), run.Event.Type):
-		return errors.New("its event type is unknown")
+	case !isWord(run.Event.Type) || run.Event.Type == "":
+		return errors.New("its event type is not valid")
 	case !isWord(run.Event.Source):
 		return errors.New("its source is not valid")
-	case !slices.Contains([]engine.Role{"", engine.Agent, engine.Controller}, run.Owner):
-		return errors.New("its owner is unknown")
-	case !slices.Contains(states, p.State) || !slices.Contains(outcomes, p.Outcome):
-		return errors.New("its state or outcome is unknown")
-	case len(p.Steps) > maxSteps || slices.ContainsFunc(p.Steps, func(s engine.StepRecord) bool { return s.Outcome == "" || !slices.Contains(outcomes, s.Outcome) }):
+	case !isWord(run.Owner):
+		return errors.New("its owner is not valid")
+	case !isWord(p.State) || !isWord(p.Outcome):
+		return errors.New("its state or outcome is not valid")
+	case len(p.Steps) > maxSteps || slices.ContainsFunc(p.Steps, func(s engine.StepRecord) bool { return s.Outcome == "" || !isWord(s.Outcome) }):
 		return errors.New("its steps are not valid")
 	case p.Revision < 0 || p.Revision > 1<<52 || p.Started.IsZero() != p.Opened.IsZero():
 		return errors.New("its progress is not valid")
@@ -147,35 +156,43 @@ func checkRun(run *engine.RunRecord) error {
 	return nil
 }
 
-func isWord(s string) bool {
-	return len(s) <= 64 && !strings.ContainsFunc(s, func(r rune) bool {
-		return r != '-' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
+func isWord[S ~string](s S) bool {
+	return len(s) <= 64 && !strings.ContainsFunc(string(s), func(r rune) bool {
+		return !strings.ContainsRune("-_./", r) && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
 	})
 }
 
 // encode fits a record into the annotation. What it sheds to do so is still in
 // its owner's memory, and is missed only after a crash.
 func encode(node *corev1.Node, record engine.Record) (string, error) {
-	// What Read would refuse must not be written, or the whole record would be lost.
-	if err := check(record); err != nil {
+	// What Read would refuse must not be written.
+	if _, err := sound(record); err != nil {
 		return "", fmt.Errorf("encoding the record: %w", err)
 	}
 	s := stored{Version: version, ProviderID: node.Spec.ProviderID, Record: record}
+	unknown := hasUnknown(node.Annotations[Annotation])
 	s.Runs = slices.Clone(s.Runs)
 	for i := range s.Runs {
 		s.Runs[i].Progress.Steps = slices.Clone(s.Runs[i].Progress.Steps)
 	}
 	for {
 		text, err := json.Marshal(s)
+		if err == nil && unknown {
+			text, err = keepUnknown(node.Annotations[Annotation], text)
+		}
 		if err != nil {
 			return "", fmt.Errorf("encoding the record: %w", err)
 		}
 		if len(text) <= maxSize && len(s.Runs) <= maxRuns && len(s.Undo) <= maxUndo {
 			return string(text), nil
 		}
-		if !shedOutputs(&s.Record) && !shedWords(&s.Record) {
+		if shedOutputs(&s.Record) || shedWords(&s.Record) {
+			continue
+		}
+		if !unknown {
 			return "", fmt.Errorf("the record needs %d bytes, and may have %d", len(text), maxSize)
 		}
+		unknown = false
 	}
 }
 

@@ -41,22 +41,23 @@ func TestReadNamesWhatIsWrong(t *testing.T) {
 	change := func(from, to string) string { return strings.Replace(golden(t), from, to, 1) }
 	const run = `{"id":"x","event":{"type":"node-expiry"}}`
 	for want, text := range map[string]string{
-		"invalid character":           "oops",
-		"it has no version":           `{}`,
-		"newer lastcall wrote it":     `{"version":2,"undo":7}`,
-		"it is too large":             change("The group", strings.Repeat("x", 64<<10)),
-		"its id is used twice":        `{"version":1,"runs":[` + run + "," + run + `]}`,
-		"its id is not valid":         change(`"id": "0123`, `"id": "\r\n`),
-		"its event type is unknown":   change("lifecycle-terminate", "made-up"),
-		"its source is not valid":     change(`"sqs"`, `"s q s"`),
-		"its owner is unknown":        change(`"controller"`, `"kubelet"`),
-		"state or outcome is unknown": change(`"held"`, `"paused"`),
-		"its steps are not valid":     change(`"timeout"`, `""`),
-		"its progress is not valid":   change(`"revision": 12`, `"revision": 9223372036854775807`),
-		"a taint that cannot exist":   change(`"leaving"`, `"a b"`),
+		"invalid character":             "oops",
+		"it has no version":             `{}`,
+		"newer lastcall wrote it":       `{"version":2,"undo":7}`,
+		"it is too large":               change("The group", strings.Repeat("x", 64<<10)),
+		"its id is used twice":          `{"version":1,"runs":[` + run + "," + run + `]}`,
+		"its id is not valid":           change(`"id": "0123`, `"id": "\r\n`),
+		"its event type is not valid":   change("lifecycle-terminate", "made up"),
+		"its source is not valid":       change(`"sqs"`, `"s q s"`),
+		"its owner is not valid":        change(`"controller"`, `"{}"`),
+		"state or outcome is not valid": change(`"held"`, `"?"`),
+		"its steps are not valid":       change(`"timeout"`, `""`),
+		"its progress is not valid":     change(`"revision": 12`, `"revision": 9223372036854775807`),
+		"a taint that cannot exist":     change(`"leaving"`, `"a b"`),
 	} {
 		got, err := record.Read(nodeWith(text))
-		if message := fmt.Sprint(err); !strings.Contains(message, want) || !strings.Contains(message, "node a") || len(got.Runs) > 0 {
+		sound := map[string]int{"its id is used twice": 1, "a taint that cannot exist": 1}[want]
+		if message := fmt.Sprint(err); !strings.Contains(message, want) || !strings.Contains(message, "node a") || len(got.Runs) != sound {
 			t.Errorf("got %v and %d runs, want %q", err, len(got.Runs), want)
 		}
 	}

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -51,6 +52,7 @@ func decodeEdit(raw json.RawMessage) (edit, error) {
 
 // Edit implements [deps.Editor].
 func (s *Store) Edit(ctx context.Context, call *engine.Call, change deps.Change) (bool, error) {
+	const imminent = 10 * time.Minute
 	name := call.Node.Name
 	defer s.turn(ctx, name)()
 	for {
@@ -85,7 +87,8 @@ func (s *Store) Edit(ctx context.Context, call *engine.Call, change deps.Change)
 		case bare == nil:
 			call.Log.Warn("the Node is changed, but that could not be recorded and will not be undone", "error", errors.Join(err, read.err))
 			return true, nil
-		case apierrors.IsInvalid(bare):
+		// To wait for an admission rule to be lifted would use up the drain's time.
+		case apierrors.IsInvalid(bare), kube.Denied(bare) && !call.Event.Deadline.IsZero() && time.Until(call.Event.Deadline) < imminent:
 			return false, engine.Permanent(bare)
 		case !errors.Is(bare, engine.ErrConflict):
 			return false, bare
@@ -104,8 +107,35 @@ func withEntry(record engine.Record, call *engine.Call, e edit, changed bool) (e
 	}
 	encoded, _ := json.Marshal(e) // it holds only strings and booleans
 	entry := engine.UndoEntry{Run: call.Run.ID, Step: call.Step, At: time.Now().UTC(), Edit: encoded}
-	record.Undo = append(slices.Clone(record.Undo), entry)
+	// An edit that somebody keeps reverting is recorded once.
+	if !slices.ContainsFunc(record.Undo, func(u engine.UndoEntry) bool {
+		return u.Run == entry.Run && u.Step == entry.Step && bytes.Equal(u.Edit, encoded)
+	}) {
+		record.Undo = append(slices.Clone(record.Undo), entry)
+	}
 	return record, true
+}
+
+// Cordoned implements [deps.Editor].
+func (s *Store) Cordoned(node *corev1.Node, run string) bool {
+	return slices.ContainsFunc(s.snapshot(node).snapshot.Record.Undo, func(u engine.UndoEntry) bool {
+		e, _ := decodeEdit(u.Edit) // an entry without an edit is no cordon
+		return u.Run == run && e.Cordon
+	})
+}
+
+// change is what makes the edit again, on a Node that has registered anew.
+func (e edit) change() deps.Change {
+	change := deps.Change{Cordon: e.Cordon, Labels: map[string]string{}}
+	for _, set := range e.Taints {
+		change.Taints = append(change.Taints, corev1.Taint{Key: set.Key, Value: set.Value, Effect: set.Effect})
+	}
+	for _, set := range e.Labels {
+		if !barredToKubelets(set.Key) {
+			change.Labels[set.Key] = set.Value
+		}
+	}
+	return change
 }
 
 // apply makes a change to the draft, and returns the part that was not so already.

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/gate"
 	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/phrase"
 )
 
 // writesInFlight is how many Nodes a process writes at once.
@@ -104,7 +106,7 @@ func (s *Store) Instances() []string {
 	return instances
 }
 
-// Get implements [engine.Store]. A record that cannot be read counts as empty:
+// Get implements [engine.Store]. What cannot be read of a record is left out:
 // it must not keep a node from being drained.
 func (s *Store) Get(instance string) (engine.Snapshot, bool) {
 	node := s.nodes.Find(instance)
@@ -121,7 +123,7 @@ func (s *Store) snapshot(node *corev1.Node) reading {
 	if last.node == node {
 		return last
 	}
-	r := reading{node: node, snapshot: engine.Snapshot{Node: NodeOf(node), Version: node.ResourceVersion}}
+	r := reading{node: node, snapshot: engine.Snapshot{Node: NodeOf(node), Version: node.ResourceVersion, Heartbeat: kube.Heartbeat(node)}}
 	text := node.Annotations[Annotation]
 	switch {
 	case text == "":
@@ -131,7 +133,7 @@ func (s *Store) snapshot(node *corev1.Node) reading {
 		r.snapshot.Record, r.err = last.snapshot.Record, last.err
 	default:
 		if r.snapshot.Record, r.err = Read(node); r.err != nil {
-			s.log.Warn("ignoring a Node's record", "node", node.Name, "error", r.err)
+			s.log.Warn("ignoring what cannot be read of a Node's record", "node", node.Name, "error", r.err)
 		}
 	}
 	s.read[node.Name] = r
@@ -140,8 +142,32 @@ func (s *Store) snapshot(node *corev1.Node) reading {
 
 // Confirm implements [engine.Store].
 func (s *Store) Confirm(ctx context.Context, instance string) error {
-	_, err := s.nodes.Confirm(ctx, instance)
-	return err
+	// The engine asks again every second while it is in doubt, which must not cost a list each time.
+	if err := s.doubt(instance); err != nil {
+		return err
+	}
+	if _, err := s.nodes.Confirm(ctx, instance); err != nil {
+		return err
+	}
+	return s.doubt(instance)
+}
+
+// doubt names a Node that may be the EC2 instance, if none is known to be.
+func (s *Store) doubt(instance string) error {
+	if !strings.HasPrefix(instance, "i-") || s.nodes.Find(instance) != nil {
+		return nil
+	}
+	var names []string
+	for _, node := range s.nodes.All() {
+		if kube.Ready(node) && kube.Unidentified(node) && s.manages(node) {
+			names = append(names, node.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return engine.Permanent(fmt.Errorf("cannot tell whether %s has a Node, since the spec.providerID of %s, such as %s, names no instance: "+
+		"set it, or leave such Nodes out with the source's nodeSelector", instance, phrase.Count(len(names), "Node"), slices.Min(names)))
 }
 
 // Save implements [engine.Store].
@@ -161,6 +187,12 @@ func (s *Store) Save(ctx context.Context, base engine.Snapshot, next engine.Reco
 			e.revert(d)
 		}
 	}
+	for _, entry := range next.Undo {
+		had := slices.ContainsFunc(base.Record.Undo, func(u engine.UndoEntry) bool { return reflect.DeepEqual(u, entry) })
+		if e, err := decodeEdit(entry.Edit); !had && err == nil {
+			apply(d, e.change())
+		}
+	}
 	text, err := encode(node, next)
 	if err != nil {
 		return err
@@ -178,7 +210,7 @@ func (s *Store) Amend(ctx context.Context, name string, change func(*corev1.Node
 		if node == nil {
 			return fmt.Errorf("there is no node %s", name)
 		}
-		record, err := Read(node)
+		record, err := readAt(node, s.client.Now())
 		if errors.Is(err, ErrNewer) {
 			return err
 		}
