@@ -14,7 +14,8 @@ type Traits uint
 const (
 	// NeedsNode steps are skipped for an instance that has no Node.
 	NeedsNode Traits = 1 << iota
-	// Drains marks the step that earlier ones must leave time for.
+	// Drains marks the step that earlier ones must leave time for. Near a
+	// hard deadline it is taken even after one of them has failed.
 	Drains
 	// GivesWay steps wait for something. Ahead of a drain their time ends when
 	// the drain has to start, and that does not fail the run.

@@ -52,7 +52,7 @@ func (t *task) attempts() (outputs json.RawMessage, err error) {
 // lacksNode reports a Node that went between two attempts. Its name may be another machine's by now.
 func (t *task) lacksNode() bool {
 	defer t.lock()()
-	return t.step.Action.Traits.Has(NeedsNode) && !t.run.machine.present
+	return t.step.Action.Traits.Has(NeedsNode) && !t.run.machine.hasNode()
 }
 
 // key is new for each round only where the step says something new: how the round ended.

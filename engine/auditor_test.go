@@ -30,6 +30,7 @@ type auditor struct {
 	undos    map[stepID]bool
 	// void has the notices that need no run; with no id, all of an instance's.
 	void     map[noticeID]bool
+	gone     map[string]bool
 	underWay map[*attempt]bool
 	// slotsLost is set once a controller whose writes are at risk has ended: the
 	// slots that it gave out or took back may not all be stored.
@@ -51,7 +52,7 @@ func newAuditor(w *world, pipelines []*engine.Pipeline) *auditor {
 	a := &auditor{
 		world: w, pipelines: map[string]*engine.Pipeline{}, cordoned: map[string]bool{}, team: map[string]string{},
 		runs: map[string]engine.RunRecord{}, finished: map[stepID]time.Time{}, notices: map[noticeID]bool{},
-		undos: map[stepID]bool{}, void: map[noticeID]bool{}, underWay: map[*attempt]bool{},
+		undos: map[stepID]bool{}, void: map[noticeID]bool{}, gone: map[string]bool{}, underWay: map[*attempt]bool{},
 	}
 	for _, p := range pipelines {
 		a.pipelines[p.Name] = p
@@ -76,6 +77,11 @@ func (a *auditor) verdict() string {
 func (a *auditor) voided(instance, id string) {
 	defer a.lock()()
 	a.void[noticeID{instance, id}] = true
+}
+
+func (a *auditor) went(instance string) {
+	defer a.lock()()
+	a.gone[instance] = true
 }
 
 func (a *auditor) unlucky(fault string, role engine.Role) {
@@ -171,6 +177,10 @@ func (a *auditor) checkOrder(this *attempt, ahead []engine.Step) {
 			a.breaks("steps run in order", "%s of %s began during %s", this.step.Name, run, other.step.Name)
 		}
 	}
+	if this.step.Name == "complete" && a.gone[this.call.Event.InstanceID] {
+		// Nothing is left to protect.
+		return
+	}
 	for _, s := range ahead {
 		enabled, _ := s.If(engine.Scope{}) // no condition of a scenario fails
 		ended := slices.ContainsFunc(a.world.calls(s.Name), func(v visit) bool { return v.Run.ID == run && !v.end.IsZero() })
@@ -212,7 +222,9 @@ func (a *auditor) acknowledged(notice *engine.Event) {
 	for _, run := range a.runs {
 		finished = finished || same(run.Event) && !run.Progress.Finished.IsZero()
 	}
-	if !finished && !a.notices[id] && !a.void[id] && !a.void[noticeID{instance: id.instance}] {
+	// A message that comes again after a long gap is dropped if its machine has outlived it.
+	stale := time.Since(notice.Deadline) > 10*minute && slices.ContainsFunc(a.world.reported(engine.EventStale), func(r engine.Report) bool { return same(r.Event) })
+	if !finished && !stale && !a.notices[id] && !a.void[id] && !a.void[noticeID{instance: id.instance}] {
 		a.breaks("recorded before acknowledged", "%v", id)
 	}
 }

@@ -44,14 +44,14 @@ func takesMachineNow(t EventType) bool {
 
 // withdraw takes back the chosen notices that were seen before the given time,
 // and ends each event that has none left. It reports whether any was chosen.
-func (e *Engine) withdraw(record *Record, eventType EventType, at time.Time, cleared bool, chosen func(Notice) bool) (found bool) {
+func (e *Engine) withdraw(record *Record, eventType EventType, at time.Time, cleared bool, chosen func(*RunRecord, Notice) bool) (found bool) {
 	for i := range len(record.Runs) {
 		run := &record.Runs[i]
 		if run.Event.Type != eventType || run.Event.Drill || run.Seen.After(at) {
 			continue
 		}
 		for j := range run.Notices {
-			if notice := &run.Notices[j]; chosen(*notice) {
+			if notice := &run.Notices[j]; chosen(run, *notice) {
 				found, notice.Withdrawn, notice.Cleared = true, true, notice.Cleared || cleared
 			}
 		}
@@ -69,7 +69,7 @@ func (e *Engine) end(record *Record, id string, at time.Time, why string) {
 		return
 	}
 	run.Ended, run.Why = at, why
-	next := RunRecord{ID: deriveID(id), Event: run.Event, Seen: at, Owner: run.Owner, Pipeline: run.Pipeline}
+	next := RunRecord{ID: deriveID(id), Event: run.Event, Seen: at, Owner: run.Owner, Installation: run.Installation, Pipeline: run.Pipeline}
 	run.Notices = slices.DeleteFunc(run.Notices, func(n Notice) bool {
 		later := !n.Withdrawn && e.notDue(run, n.Deadline, at)
 		if later {
@@ -99,9 +99,9 @@ func (r *Record) bury(event Event, at time.Time) {
 	})
 }
 
-// prune drops the older tombstones of each type, if it may, and the steps of all but the last run.
+// prune drops the older tombstones of each type, if it may, and the details of all but the last run.
 func (r *Record) prune(may func(id string) bool) {
-	const maxTombstones = 3
+	const maxTombstones, keptNotices = 3, 16
 	type kind struct {
 		EventType
 		drill bool
@@ -114,7 +114,7 @@ func (r *Record) prune(may func(id string) bool) {
 			if count++; count > maxTombstones {
 				r.Runs = slices.Delete(r.Runs, i, i+1)
 			} else if superseded {
-				r.Runs[i].Progress.Steps = nil
+				r.Runs[i].Progress.Steps, r.Runs[i].Notices = nil, run.Notices[max(0, len(run.Notices)-keptNotices):]
 			}
 		}
 		tombstones[k] = count

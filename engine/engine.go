@@ -16,6 +16,8 @@ type Options struct {
 	Role      Role
 	Pipelines []*Pipeline
 	Store     Store
+	// Installation tells a controller from others in the cluster. Its replicas share it.
+	Installation string
 	// DryRun makes steps say what they would do. The stored records are neither read nor written.
 	DryRun bool
 	Log    *slog.Logger
@@ -101,6 +103,34 @@ func (e *Engine) Wait() {
 	}
 }
 
+// Finish is for a process on the machine itself that is told to stop. If the
+// machine is shutting down, or a run's hard deadline is near, no next process
+// will come: Finish then returns once those runs have had their finally steps.
+func (e *Engine) Finish(shuttingDown bool) {
+	// Together these fit in a pod's default grace period.
+	const near, forSteps, forFinally = 30 * time.Second, 20 * time.Second, 5 * time.Second
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	stepsEnd := time.Now().Add(forSteps)
+	end := stepsEnd.Add(forFinally)
+	var last []*run
+	for _, m := range e.machines {
+		for _, r := range m.runs {
+			if r.record.Progress.State == StateRunning && !r.stopped && (shuttingDown || r.deadlineWithin(near)) {
+				r.log.Info("the machine is about to go, so the run is finished first")
+				r.window.steps, r.window.end = earlier(r.window.steps, stepsEnd), earlier(r.window.end, end)
+				last = append(last, r)
+			}
+		}
+	}
+	for _, r := range last {
+		r.machine.refresh()
+		r.machine.await(e.ctx, func() (bool, time.Time) {
+			return r.stopped || r.record.Progress.State != StateRunning || !time.Now().Before(end), end
+		})
+	}
+}
+
 // Changed tells the Engine that the store has news of an instance's Node.
 func (e *Engine) Changed(instance string) {
 	e.mu.Lock()
@@ -158,6 +188,16 @@ func (e *Engine) now() time.Time {
 	}
 	e.clock = now
 	return now
+}
+
+// owns reports whether a run is this Engine's to take.
+func (e *Engine) owns(run *RunRecord) bool {
+	return run.Owner == e.options.Role && !e.anothers(run) && run.understood()
+}
+
+// anothers reports whether a run belongs to another installation in the same role.
+func (e *Engine) anothers(run *RunRecord) bool {
+	return run.Owner == e.options.Role && run.Installation != "" && run.Installation != e.options.Installation
 }
 
 func (e *Engine) pipeline(name string) *Pipeline {

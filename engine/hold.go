@@ -6,13 +6,16 @@ import (
 	"time"
 )
 
+// lastTry is how long before its hard deadline a held run is tried again. From then on, no failure keeps the drain from starting.
+const lastTry = 10 * time.Minute
+
 // hold keeps a failed run until it is to be tried again, which it reports, or its event ends.
 func (r *run) hold() bool {
-	const lastTry = 10 * time.Minute
 	progress, automatic := &r.record.Progress, false
 	retry := r.machine.await(r.live, func() (bool, time.Time) {
 		asked, at := r.record.RetriesAsked > progress.RetriesDone, r.record.Deadline().Add(-lastTry)
-		if asked || progress.LastTry || r.record.Deadline().IsZero() || !at.After(progress.Finished) {
+		// What a step could not tell is known now.
+		if asked = asked || r.doubted && r.machine.doubt == nil; asked || progress.LastTry || r.record.Deadline().IsZero() || !at.After(progress.Finished) {
 			return asked, time.Time{}
 		}
 		automatic = !time.Now().Before(at)
@@ -20,12 +23,14 @@ func (r *run) hold() bool {
 	})
 	if !retry {
 		if r.ctx.Err() == nil {
+			r.releaseHook()
 			r.stopEndless()
 			r.advance(atOnce, func(p *Progress) { p.State = StateFinished })
 		}
 		return false
 	}
 	now := r.machine.engine.now()
+	r.doubted = false
 	r.advance(atOnce, func(p *Progress) {
 		p.State, p.Outcome, p.Message, p.Opened, p.Finished = StateRunning, Running, "", now, time.Time{}
 		p.Started = cmp.Or(p.Started, now)

@@ -10,7 +10,11 @@ import (
 	"time"
 )
 
-const maxNotices = 16
+const (
+	maxNotices = 64
+	// overflow is the ID of the notice that stands for all those beyond maxNotices.
+	overflow = "*"
+)
 
 // sighting is a notice as it was first seen. It may be applied many times, to
 // newer and newer records, so all that it decides by is fixed here.
@@ -19,7 +23,8 @@ type sighting struct {
 	at    time.Time
 	// pipeline is the one that matches, or nil.
 	pipeline *Pipeline
-	matched  bool
+	// stale says that the Node contradicts the notice.
+	matched, stale bool
 	// id is that of the run that it began, and joined that of the run that it joined.
 	id, joined string
 }
@@ -34,6 +39,7 @@ func (m *machine) notice(event Event, news bool) *amendment {
 	a.apply = func(record *Record) {
 		if !s.matched {
 			s.matched, s.pipeline = true, e.match(s.visible(), m.base.Node)
+			s.stale = m.aliveAfter(offBy(s.visible()))
 		}
 		var kind ReportKind
 		a.run, kind = e.admit(record, s)
@@ -79,6 +85,8 @@ func (m *machine) announce(s *sighting, kind ReportKind) {
 	switch kind {
 	case EventUnmatched:
 		log.Warn("no pipeline handles this event", "effect", event.Effect)
+	case EventStale:
+		log.Warn("ignoring a stale notice: the Node is alive after its machine should have been off", "noticeTime", event.NoticeTime, "deadline", event.Deadline)
 	case EventRepeated:
 		log.Debug("notice seen before")
 	}
@@ -113,6 +121,9 @@ func (e *Engine) admit(record *Record, s *sighting) (string, ReportKind) {
 	if tombstone, void := record.outlived(s.event); void && (candidate == nil || !candidate.knows(s.event.ID)) {
 		return tombstone, EventRepeated
 	}
+	if s.stale && (candidate == nil || candidate.notice(s.event) < 0 || s.event.ID == "") {
+		return "", EventStale
+	}
 	if candidate != nil && !candidate.supersededBy(s.event) {
 		candidate.join(s.event)
 		s.joined = candidate.ID
@@ -127,7 +138,7 @@ func (e *Engine) admit(record *Record, s *sighting) (string, ReportKind) {
 	// The id is derived, so that steps keep their idempotency keys even if the
 	// process dies before the run is recorded.
 	s.id = cmp.Or(s.id, deriveID(s.event.InstanceID, s.event.Type, s.event.Drill, s.event.ID, s.event.NoticeTime.Unix(), previous))
-	run := RunRecord{ID: s.id, Event: s.visible(), Seen: s.at, Owner: e.options.Role, Pipeline: s.pipeline.Name}
+	run := RunRecord{ID: s.id, Event: s.visible(), Seen: s.at, Owner: e.options.Role, Installation: e.options.Installation, Pipeline: s.pipeline.Name}
 	run.join(s.event)
 	record.add(run)
 	return s.id, EventAccepted
@@ -143,7 +154,7 @@ func deriveID(parts ...any) string {
 // the run for a live migration, which does not drain.
 func (e *Engine) joins(run *RunRecord, s *sighting) bool {
 	was, is := run.Event, s.event
-	if run.Owner != e.options.Role {
+	if !e.owns(run) {
 		harmless := func(effect Effect) bool { return effect == EffectMigrate || effect == EffectNone }
 		return harmless(was.Effect) == harmless(is.Effect)
 	}
@@ -175,21 +186,25 @@ func (r *RunRecord) join(event Event) {
 		if len(r.Notices) >= maxNotices {
 			r.Notices = slices.DeleteFunc(r.Notices, func(n Notice) bool { return n.Withdrawn })
 		}
-		if len(r.Notices) < maxNotices {
-			r.Notices = append(r.Notices, Notice{ID: event.ID, Source: event.Source, Deadline: event.Deadline})
-		} else {
-			r.Notices[maxNotices-1].Deadline = earlier(r.Notices[maxNotices-1].Deadline, event.Deadline)
+		if len(r.Notices) >= maxNotices {
+			event.ID = overflow
 		}
-		return
+		if i = r.notice(event); i < 0 {
+			i, r.Notices = len(r.Notices), append(r.Notices, Notice{ID: event.ID, Source: event.Source})
+		}
 	}
 	notice := &r.Notices[i]
 	if notice.Cleared {
 		notice.Withdrawn, notice.Cleared = false, false
 	}
-	if reschedules(event.Type) && !event.Deadline.IsZero() && (event.ID != "" || event.Type == NodeExpiry) {
-		notice.Deadline = event.Deadline
-	} else {
+	switch {
+	case !reschedules(event.Type) || event.Deadline.IsZero() || event.ID == overflow || event.ID == "" && event.Type != NodeExpiry:
 		notice.Deadline = earlier(notice.Deadline, event.Deadline)
+	case event.Type == NodeExpiry || event.NoticeTime.IsZero():
+		notice.Deadline = event.Deadline
+	case !event.NoticeTime.Before(notice.Issued):
+		// Queues reorder and replay, and an older message has the older date.
+		notice.Deadline, notice.Issued = event.Deadline, event.NoticeTime
 	}
 }
 

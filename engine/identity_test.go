@@ -298,13 +298,13 @@ func TestReplacementWithTheSameNameIsLeftAlone(t *testing.T) {
 	})
 }
 
-func TestMachineThatRegistersAgainIsHandledAgain(t *testing.T) {
+func TestMachineThatRegistersAgainLateIsHandledAgain(t *testing.T) {
 	simulate(t, func(w *world) {
 		p := w.controller(pipeline(engine.SpotInterruption, cordon(), drain(takes(minute))))
 		p.Notify(spot())
 		w.pass(10 * second)
 		w.Remove(w.Node("a"))
-		w.pass(10 * second)
+		w.pass(31 * second)
 		w.equal("the outcome", w.last("notify").Run.Outcome, engine.Lost)
 		w.AddNode("a")
 		w.pass(minute)

@@ -20,6 +20,10 @@ type machine struct {
 	base                    Snapshot
 	known, present, deleted bool
 	confirming              bool
+	// doubt says why an instance with no known Node may have one all the same.
+	doubt error
+	// awaitedUntil is set while a deleted Node may yet register again.
+	awaitedUntil time.Time
 
 	pending  []*amendment
 	amended  int
@@ -68,6 +72,10 @@ func (m *machine) amend(a *amendment) {
 			return
 		}
 	}
+	m.enqueue(a)
+}
+
+func (m *machine) enqueue(a *amendment) {
 	m.amended++
 	a.number = m.amended
 	m.pending = append(m.pending, a)
@@ -81,7 +89,7 @@ func (m *machine) refresh() {
 	m.compose()
 	var next time.Time
 	if m.engine.ctx.Err() == nil {
-		next = m.review()
+		next = earlier(m.review(), m.awaitedUntil)
 		next = earlier(next, m.superviseRuns())
 		next = earlier(next, m.superviseUndo())
 		m.engine.slots.update(m)
@@ -92,33 +100,6 @@ func (m *machine) refresh() {
 	close(m.changed)
 	m.changed = make(chan struct{})
 	m.wakeAt(earlier(next, m.retire()))
-}
-
-func (m *machine) load() {
-	stored, present := m.engine.options.Store.Get(m.instance)
-	if !present {
-		// The last record stays, so that its runs can be seen to their end.
-		m.deleted = m.deleted || m.present
-		m.present = false
-		return
-	}
-	// A machine that registers again was not lost after all, and its notices count afresh.
-	again := m.base.Node.UID != "" && m.base.Node.UID != stored.Node.UID
-	if again {
-		m.reported = nil
-	}
-	for id, r := range m.runs {
-		switch inStore := stored.Record.run(id) != nil; {
-		case again && r.record.Gone:
-			r.abandon()
-		case inStore && !m.known:
-			// The run began blind, and an earlier process had got further.
-			r.abandon()
-		case !inStore && m.base.Record.run(id) != nil:
-			r.savedRevision, r.erased = 0, true
-		}
-	}
-	m.base, m.known, m.present, m.deleted = stored, true, true, false
 }
 
 func (m *machine) compose() {
@@ -146,7 +127,7 @@ func (m *machine) layProgress() {
 	}
 }
 
-func (m *machine) owns(run *RunRecord) bool { return run.Owner == m.engine.options.Role }
+func (m *machine) owns(run *RunRecord) bool { return m.engine.owns(run) }
 
 // superviseRuns gives each of our unfinished runs a goroutine, and tells each what the view says of it.
 // It returns when to look again.
@@ -184,41 +165,12 @@ func (m *machine) superviseRuns() (next time.Time) {
 	return next
 }
 
-// confirm finds out whether the Node exists, once something depends on that.
-func (m *machine) confirm() {
-	waiting := len(m.runs) > 0 || slices.ContainsFunc(m.pending, func(a *amendment) bool { return a.needsNode })
-	if m.known || m.confirming || !waiting {
-		return
-	}
-	m.confirming = true
-	e, log := m.engine, m.log()
-	e.work.Go(func() {
-		for attempt := 1; ; attempt++ {
-			err := e.options.Store.Confirm(e.ctx, m.instance)
-			if err == nil {
-				break
-			}
-			if attempt == 1 && e.ctx.Err() == nil {
-				log.Warn("cannot tell yet whether the instance has a Node", "error", err)
-			}
-			if !sleep(e.ctx, min(backoff(attempt), time.Second)) {
-				return
-			}
-		}
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		m.load()
-		m.known, m.confirming = true, false
-		m.refresh()
-	})
-}
-
 // retire forgets a controller's machine once nothing is left to do for it, or returns when it can.
 func (m *machine) retire() time.Time {
 	// Without a Node, the only tombstones are those in memory.
 	const remembered = 15 * time.Minute
 	e := m.engine
-	if e.options.Role == Agent || m.confirming || m.writer.busy || m.undoer.cancel != nil || len(m.receipts) > 0 {
+	if e.options.Role == Agent || m.confirming || m.writer.busy || m.undoer.cancel != nil || len(m.receipts) > 0 || m.awaitsNode() {
 		return time.Time{}
 	}
 	for _, r := range m.runs {

@@ -24,13 +24,25 @@ import (
 // check them. The bubble itself fails on a goroutine that is left behind. For
 // more, or other, scenarios pass -rapid.checks and -rapid.seed.
 func TestPromisesHoldUnderFaults(t *testing.T) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
-		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
-			if err := f.Value.Set(value); err != nil {
-				t.Fatal(err)
-			}
+	set := func(name, value string) {
+		if err := flag.Set(name, value); err != nil {
+			t.Fatal(err)
 		}
 	}
+	set("rapid.nofailfile", "true")
+	// Later checks take later seeds, so these are far apart.
+	seeds, given := []string{"1", "1000003", "987654321"}, flag.Lookup("rapid.seed")
+	defer set("rapid.seed", given.Value.String())
+	if given.Value.String() != given.DefValue {
+		seeds = []string{given.Value.String()}
+	}
+	for _, seed := range seeds {
+		set("rapid.seed", seed)
+		t.Run("seed "+seed, checkPromises)
+	}
+}
+
+func checkPromises(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := drawScenario(t)
 		rapid.SyncTest(t, func(t *rapid.T) {
@@ -231,6 +243,7 @@ func (g *game) play(m move) {
 		g.audit.voided(event.InstanceID, "")
 		g.send(nil, func(p *process) <-chan struct{} { return p.Back(event.InstanceID, event.NoticeTime) })
 	case "gone":
+		g.audit.went(event.InstanceID)
 		g.process(engine.Controller).Gone(event.InstanceID)
 		g.pass(second)
 	case "show", "hide":

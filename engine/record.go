@@ -16,10 +16,11 @@ type Store interface {
 	// write that this process made. False does not prove that there is no Node.
 	Get(instance string) (Snapshot, bool)
 	// Confirm makes Get right about whether the Node exists, with a live read if need be.
+	// A [Permanent] error says why the Nodes, though they can be read, do not tell.
 	Confirm(ctx context.Context, instance string) error
 	// Save replaces the record, or fails with [ErrConflict] if the Node has
 	// changed since base was read. In the same write it reverts each edit that
-	// base's record has and next lacks.
+	// base's record has and next lacks, and makes each that only next has.
 	Save(ctx context.Context, base Snapshot, next Record) error
 }
 
@@ -31,6 +32,8 @@ type Snapshot struct {
 	Node    Node
 	Record  Record
 	Version string
+	// Heartbeat is when the kubelet last reported the Node's status.
+	Heartbeat time.Time
 }
 
 // Record is all that must outlast a process for one machine.
@@ -54,6 +57,8 @@ type RunRecord struct {
 	Owner    Role   `json:"owner,omitempty"`
 	For      Role   `json:"for,omitempty"`
 	Pipeline string `json:"pipeline,omitempty"`
+	// Installation says which controller owns the run. Any may take one that has none.
+	Installation string `json:"installation,omitempty"`
 	// Destructive lets a drill run steps that end the instance or its Node.
 	Destructive bool `json:"destructive,omitempty"`
 	// RetriesAsked counts an operator's requests to try a held run again.
@@ -75,6 +80,8 @@ type Notice struct {
 	Withdrawn bool      `json:"withdrawn,omitempty"`
 	// Cleared means that the source has stopped showing it, so that seeing it again is news.
 	Cleared bool `json:"cleared,omitempty"`
+	// Issued is the time of the message that set the deadline of a maintenance.
+	Issued time.Time `json:"issued,omitzero"`
 }
 
 // RunState is where a run stands.
@@ -82,7 +89,7 @@ type RunState string
 
 // The states of a run.
 const (
-	// StateWaiting runs are held for their start time or for a slot.
+	// StateWaiting runs are held for their start time, a slot or a pipeline.
 	StateWaiting RunState = "waiting"
 	// StateRunning runs are taking their steps, or their finally steps.
 	StateRunning RunState = "running"
@@ -104,8 +111,9 @@ type Progress struct {
 	Started  time.Time `json:"started,omitzero"`
 	Opened   time.Time `json:"opened,omitzero"`
 	Finished time.Time `json:"finished,omitzero"`
-	// BootID is the Node's when the run started.
-	BootID string `json:"bootID,omitempty"`
+	// BootID is the Node's when the run started, and StartedFor the hard deadline then.
+	BootID     string    `json:"bootID,omitempty"`
+	StartedFor time.Time `json:"startedFor,omitzero"`
 	// Deadline is a hard deadline that had to be looked up, such as a hook's.
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Slot names the concurrency group in which the run has a place.
@@ -164,6 +172,21 @@ func (r *RunRecord) Deadline() time.Time {
 
 func (r *RunRecord) started() bool  { return !r.Progress.Started.IsZero() }
 func (r *RunRecord) finished() bool { return r.Progress.State == StateFinished }
+
+// undecided reports whether the ordinary steps have no outcome yet.
+func (r *RunRecord) undecided() bool {
+	return r.Progress.Outcome == "" || r.Progress.Outcome == Running
+}
+
+// understood is false if the run has words of a later release. Such a run is kept, and never taken up.
+func (r *RunRecord) understood() bool {
+	known := func(o Outcome) bool {
+		return slices.Contains([]Outcome{"", Running, Success, Failure, Timeout, Withdrawn, Lost, Skipped}, o)
+	}
+	return slices.Contains(EventTypes(), r.Event.Type) && known(r.Progress.Outcome) &&
+		slices.Contains([]RunState{"", StateWaiting, StateRunning, StateHeld, StateFinished}, r.Progress.State) &&
+		!slices.ContainsFunc(r.Progress.Steps, func(s StepRecord) bool { return !known(s.Outcome) })
+}
 
 func (r *RunRecord) clone() RunRecord {
 	c := *r

@@ -13,7 +13,9 @@ const (
 	EventRepeated ReportKind = "repeated"
 	// EventUnmatched: no pipeline handles a notice.
 	EventUnmatched ReportKind = "unmatched"
-	// RunWaiting: a run is held for its start time or for a slot.
+	// EventStale: the Node is alive long after a notice's machine should have been off.
+	EventStale ReportKind = "stale"
+	// RunWaiting: a run is held for its start time, a slot or a pipeline.
 	RunWaiting ReportKind = "waiting"
 	// RunStarted: a run is about to take its first step, or to go on after a crash or a retry.
 	RunStarted ReportKind = "started"

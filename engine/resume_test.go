@@ -91,7 +91,7 @@ func TestChangedPipelineResumesByStepName(t *testing.T) {
 	})
 }
 
-func TestRunWhosePipelineIsGoneFails(t *testing.T) {
+func TestRunWhosePipelineIsGoneFailsAtItsDeadline(t *testing.T) {
 	for name, do := range map[string]work{"running": hang, "held": fail} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(w *world) {
@@ -101,7 +101,9 @@ func TestRunWhosePipelineIsGoneFails(t *testing.T) {
 				first.stop()
 				w.agent()
 				w.amend("a", func(r *engine.Record) { r.Runs[0].RetriesAsked++ })
-				w.pass(second)
+				w.pass(minute)
+				w.wantRuns(map[string]string{"running": "waiting running", "held": "held failure"}[name])
+				w.pass(minute)
 				w.wantRuns("finished failure")
 				w.RebootNode("a")
 				w.pass(second)
@@ -328,7 +330,7 @@ func TestLeaderInDoubtResumesNothingButHandlesNewEvents(t *testing.T) {
 }
 
 func TestLeaderInDoubtHoldsBackBadNews(t *testing.T) {
-	loseNode := func(w *world) { w.Remove(w.Node("a")) }
+	loseNode := func(w *world) { w.lose("a") }
 	for name, c := range map[string]struct {
 		drain work
 		story func(w *world, p *process, sure chan struct{})

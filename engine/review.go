@@ -15,7 +15,9 @@ func (m *machine) review() (next time.Time) {
 	}
 	e := m.engine
 	for _, run := range slices.Clone(m.view.Runs) {
-		if p := m.adoptable(&run); p != nil {
+		if p, at := m.adoptable(&run); time.Now().Before(at) {
+			next = earlier(next, at)
+		} else if p != nil {
 			m.adopt(run, p)
 		}
 		if !run.Live() {
@@ -53,7 +55,12 @@ func (m *machine) whyEnded(run *RunRecord, now time.Time) (why string, expiry ti
 	} else if boot := run.Progress.BootID; m.present && node.Ready && boot != "" && node.BootID != "" && node.BootID != boot && m.concludes(run) {
 		return "the machine has restarted", expiry
 	}
-	if held := run.Progress.State == StateHeld; held && !m.present && !m.deleted {
+	if event := run.Event; m.owns(run) && run.undecided() {
+		if event.Deadline = run.Deadline(); m.aliveAfter(offBy(event)) {
+			return "the Node is alive after its machine should have been off", expiry
+		}
+	}
+	if held := run.Progress.State == StateHeld; held && !m.hasNode() && !m.deleted {
 		// Without a Node no operator can reach the run, and no reboot can end it.
 		why, expiry = "its deadline has passed", cmp.Or(run.Deadline(), run.Progress.Finished.Add(defaultTimeout))
 	} else if held && run.Event.Type == LifecycleLaunch {
@@ -64,7 +71,9 @@ func (m *machine) whyEnded(run *RunRecord, now time.Time) (why string, expiry ti
 		p = m.pipelineFor(run)
 	}
 	if p != nil {
-		if run.started() && e.notDue(run, run.Deadline(), now) {
+		// A shorter startBefore puts nothing off: only the deadline can.
+		moved := run.Deadline().After(cmp.Or(run.Progress.StartedFor, run.Event.Deadline))
+		if run.started() && moved && e.notDue(run, run.Deadline(), now) {
 			return "it was put off until later", time.Time{}
 		}
 		if at := dueAt(run, p).Add(p.ExpireAfter); p.ExpireAfter > 0 && earlier(expiry, at).Equal(at) {
@@ -97,35 +106,41 @@ func (m *machine) outlastsNode(run *RunRecord) bool {
 	if !m.owns(run) || run.Progress.State == StateHeld {
 		return false
 	}
-	if t := run.Event.Type; t == LifecycleTerminate || t == LifecycleLaunch || t == InstanceStateChange {
-		return true
-	}
+	t := run.Event.Type
+	return t == LifecycleTerminate || t == LifecycleLaunch || t == InstanceStateChange || m.destroys(run)
+}
+
+// destroys reports whether a run has begun a step that ends the instance or its Node.
+func (m *machine) destroys(run *RunRecord) bool {
 	p := m.engine.pipeline(run.Pipeline)
 	return p != nil && slices.ContainsFunc(run.Progress.Steps, func(s StepRecord) bool {
 		step := p.step(s.Name)
-		return step != nil && step.Action.Traits.Has(Destructive)
+		return step != nil && step.Action.Traits.Has(Destructive) && s.Outcome != Skipped
 	})
 }
 
 // adoptable returns the pipeline with which this process should take a run
-// over: a drill that nobody has claimed, or the work of an agent that has died.
-func (m *machine) adoptable(run *RunRecord) *Pipeline {
+// over, and from when: a drill that nobody has claimed, the work of an agent that
+// has died, or a run that another installation has left waiting until its deadline is near.
+func (m *machine) adoptable(run *RunRecord) (p *Pipeline, from time.Time) {
 	role := m.engine.options.Role
 	switch {
-	case run.finished():
-		return nil
+	case run.finished() || !run.understood():
 	case run.Owner == "":
-		if !run.Live() || run.For != "" && run.For != role {
-			return nil
+		if run.Live() && (run.For == "" || run.For == role) {
+			p = m.pipelineFor(run)
 		}
 	case run.Owner == Agent && role == Controller:
-		if !run.Gone && !m.deleted && (m.base.Node.Ready || !run.started()) {
-			return nil
+		if run.Gone || m.deleted || !m.base.Node.Ready && run.started() {
+			p = m.pipelineFor(run)
 		}
-	default:
-		return nil
+	case m.engine.anothers(run) && run.Live() && !run.started() && !run.Deadline().IsZero():
+		if p = m.pipelineFor(run); p != nil {
+			// An installation that still exists has started it a minute before.
+			from = later(dueAt(run, p), run.Deadline().Add(-lastTry)).Add(time.Minute)
+		}
 	}
-	return m.pipelineFor(run)
+	return p, from
 }
 
 // pipelineFor finds the recorded pipeline, or else one that matches: the configuration may have changed.
@@ -145,7 +160,7 @@ func (m *machine) adopt(run RunRecord, p *Pipeline) {
 	m.amendRun(run.ID, func(run *RunRecord) {
 		// If the owner has written since, it is not dead.
 		if run.Owner == from && run.Progress.Revision == revision {
-			run.Owner, run.Pipeline = role, p.Name
+			run.Owner, run.Installation, run.Pipeline = role, m.engine.options.Installation, p.Name
 		}
 	})
 	if from == "" {

@@ -26,6 +26,8 @@ type run struct {
 	// yieldUntil is when an abandoned run may be taken up again.
 	yieldUntil time.Time
 	resolved   bool
+	// unmatched is set while no pipeline handles the event, and doubted once a step has failed on the machine's doubt.
+	unmatched, doubted bool
 
 	// ctx ends when this process leaves the run, and live also when the event ends.
 	ctx, live     context.Context
@@ -53,9 +55,8 @@ func (m *machine) launch(record *RunRecord) {
 	}
 	r.ctx, r.leave = context.WithCancelCause(m.engine.ctx)
 	r.live, r.finish = context.WithCancelCause(r.ctx)
-	if r.pipeline == nil {
+	if r.unmatched = r.pipeline == nil; r.unmatched {
 		r.pipeline = &Pipeline{Name: record.Pipeline}
-		progress.State, progress.Outcome, progress.Message = StateRunning, Failure, "no pipeline in the configuration handles this event any more"
 	}
 	m.runs[record.ID] = r
 	r.follow(record)
@@ -115,6 +116,10 @@ func (r *run) advance(within time.Duration, change func(*Progress)) {
 
 func (r *run) execute() {
 	r.beginSpan()
+	if r.unmatched && !r.awaitPipeline() {
+		return
+	}
+	r.claim()
 	r.resolve()
 	progress := &r.record.Progress
 	resumed := r.record.started()
@@ -149,10 +154,10 @@ func (r *run) announce(message string) {
 
 // round takes the ordinary steps, unless their outcome is recorded, and then finally.
 func (r *run) round() {
-	progress := &r.record.Progress
-	if cmp.Or(progress.Outcome, Running) == Running {
+	if r.record.undecided() {
 		outcome, message := r.takeSteps()
 		r.awaitSureToLead(outcome)
+		r.releaseHook()
 		if r.ctx.Err() != nil {
 			return
 		}

@@ -19,12 +19,16 @@ func (t *task) updateDeadlines() {
 		next.Step = t.limit
 	case !t.share.IsZero():
 		next.Step = earlier(t.limit, t.share)
-	case t.drain != nil:
+	case t.leavesTime():
 		// Until the drain has said what it needs, it gets half.
 		length := w.steps.Sub(w.opened)
 		needs := length / 2
 		if t.needs > 0 {
 			needs = min(t.needs, length/4*3)
+		}
+		if !t.step.Action.Traits.Has(GivesWay | EditsNode) {
+			// Its work may take this long, and is lost if it is stopped.
+			needs = min(needs, length/3)
 		}
 		at := w.steps.Add(-needs)
 		givingWay = at.Before(next.Step)
@@ -47,6 +51,13 @@ func (t *task) updateDeadlines() {
 	}
 }
 
+// leavesTime reports whether the step is stopped for the sake of a drain. One that gives way always
+// is, and any other if no later try could come before the hard deadline.
+func (t *task) leavesTime() bool {
+	w := t.run.window
+	return t.drain != nil && (t.step.Action.Traits.Has(GivesWay) || !w.hard.IsZero() && w.hard.Sub(w.steps) < lastTry)
+}
+
 // estimateDrain asks the drain how long it needs. That costs a request, so it
 // is put off until just before the step could first have to give way.
 func (t *task) estimateDrain() {
@@ -60,6 +71,9 @@ func (t *task) estimateDrain() {
 		defer e.mu.Unlock()
 		due := r.machine.await(t.ctx, func() (bool, time.Time) {
 			at := r.window.opened.Add(r.window.steps.Sub(r.window.opened)/4 - lead)
+			if !t.leavesTime() {
+				return false, time.Time{}
+			}
 			return !time.Now().Before(at), at
 		})
 		if !due {

@@ -21,7 +21,7 @@ func (e *Engine) Withdraw(event Event) <-chan struct{} {
 	return e.tell(event.InstanceID, func(*machine) *amendment {
 		at := e.now()
 		return &amendment{apply: func(record *Record) {
-			found := e.withdraw(record, event.Type, at, false, func(n Notice) bool { return event.ID == "" || n.ID == event.ID })
+			found := e.withdraw(record, event.Type, at, false, func(_ *RunRecord, n Notice) bool { return event.ID == "" || n.ID == event.ID })
 			if !found && event.ID != "" {
 				// Queues reorder: the notice itself may be yet to come.
 				record.bury(event, at)
@@ -55,10 +55,11 @@ func (e *Engine) Gone(instance string) {
 		// The state change that told of it may be old news, delivered late.
 		now := e.now()
 		at := earlier(m.lastStateChange, now)
+		stale := m.aliveAfter(at)
 		return &amendment{apply: func(record *Record) {
 			for i := range record.Runs {
 				run := &record.Runs[i]
-				if run.Live() && run.Event.Type != InstanceStateChange && !run.Seen.After(now) && at.After(record.Back) &&
+				if !stale && run.Live() && run.Event.Type != InstanceStateChange && !run.Seen.After(now) && at.After(record.Back) &&
 					(run.Event.Type != LifecycleLaunch || !run.Event.NoticeTime.After(at)) {
 					run.Gone = true
 				}
@@ -97,7 +98,11 @@ func (e *Engine) Report(source, instance string, eventType EventType, live []Eve
 	}
 	at := e.now()
 	m.amend(&amendment{apply: func(record *Record) {
-		e.withdraw(record, eventType, at, true, func(n Notice) bool { return n.Source == source && !hasID(live, n.ID) })
+		e.withdraw(record, eventType, at, true, func(run *RunRecord, n Notice) bool {
+			// Another installation's source may look for other things.
+			ours := n.Source == source && (!e.anothers(run) || hasID(before, n.ID))
+			return ours && !hasID(live, n.ID) && (n.ID != overflow || len(live) == 0)
+		})
 	}})
 	m.refresh()
 }

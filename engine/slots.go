@@ -25,7 +25,7 @@ func (s *slots) update(m *machine) {
 	var now []string
 	for i := range m.view.Runs {
 		run := &m.view.Runs[i]
-		if slot := run.Progress.Slot; slot != "" && m.present && !run.Gone && !m.view.spent(run) {
+		if slot := run.Progress.Slot; slot != "" && m.hasNode() && !run.Gone && !m.givenBack(run) {
 			now = append(now, slot)
 		}
 	}
@@ -76,14 +76,14 @@ func (s *slots) hasRoom(slot string, limit int, r *run) bool {
 // awaitSlot holds the run until its group has room, or it can wait no longer.
 // It returns the slot to take, which is empty if none is needed.
 func (r *run) awaitSlot() string {
-	const groupLookup, defaultMargin = 5 * time.Second, 10 * time.Minute
+	const groupLookup = 5 * time.Second
 	m, c := r.machine, r.pipeline.Concurrency
-	if c == nil || m.engine.options.Role != Controller || !m.present {
+	if c == nil || m.engine.options.Role != Controller || !m.hasNode() {
 		return ""
 	}
 	lastMoment := func() time.Time {
 		if deadline := r.record.Deadline(); !deadline.IsZero() {
-			return deadline.Add(-cmp.Or(r.pipeline.Timeout, defaultMargin))
+			return deadline.Add(-cmp.Or(r.pipeline.Timeout, lastTry))
 		}
 		return time.Time{}
 	}
@@ -105,7 +105,7 @@ func (r *run) awaitSlot() string {
 	m.await(r.live, func() (bool, time.Time) {
 		until := lastMoment()
 		room := m.engine.slots.hasRoom(slot, c.Limit, r)
-		if !m.present || room && m.engine.sureToLead() {
+		if !m.hasNode() || room && m.engine.sureToLead() {
 			return true, until
 		}
 		if !until.IsZero() && !time.Now().Before(until) {

@@ -147,7 +147,7 @@ func TestLeaderInDoubtGivesOutNoSlotButKeepsTheHookAlive(t *testing.T) {
 
 func TestSlotIsHeldAcrossAFailoverUntilTheNodeIsGoneOrRestored(t *testing.T) {
 	for name, release := range map[string]func(*world, *process){
-		"deleted":   func(w *world, _ *process) { w.Remove(w.Node("b")) },
+		"deleted":   func(w *world, _ *process) { w.lose("b") },
 		"gone":      func(_ *world, p *process) { p.Gone("i-b") },
 		"withdrawn": func(_ *world, p *process) { p.Withdraw(hook("b")) },
 		"rebooted":  func(w *world, _ *process) { w.RebootNode("b") },

@@ -1,10 +1,53 @@
 package engine
 
 import (
+	"cmp"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
 )
+
+const noPipeline = "no pipeline in the configuration handles this event"
+
+// awaitPipeline keeps a recorded run through a configuration that has no
+// pipeline for it, as that may be a mistake. The run fails once its event
+// is over. It reports false if the process leaves the run first.
+func (r *run) awaitPipeline() bool {
+	const message, withoutDeadline = "waiting, as " + noPipeline, 24 * time.Hour
+	m := r.machine
+	m.await(r.live, func() (bool, time.Time) {
+		if p := m.pipelineFor(&r.record); p != nil {
+			r.pipeline, r.unmatched = p, false
+			return true, time.Time{}
+		}
+		until := cmp.Or(r.record.Deadline(), r.record.Seen.Add(withoutDeadline))
+		over := !time.Now().Before(until)
+		if !over && r.record.undecided() {
+			r.waiting(message)
+		}
+		return over, until
+	})
+	if r.ctx.Err() != nil {
+		return false
+	}
+	if r.unmatched {
+		r.advance(soon, func(p *Progress) { p.State, p.Outcome, p.Message = StateRunning, Failure, noPipeline+" any more" })
+	}
+	return true
+}
+
+// claim names this installation in a run that names none, and takes up a started run that had to wait for its pipeline.
+func (r *run) claim() {
+	if r.unmatched {
+		return
+	}
+	if ours := r.machine.engine.options.Installation; r.record.Installation != ours {
+		r.machine.amendRun(r.record.ID, func(run *RunRecord) { run.Installation = cmp.Or(run.Installation, ours) })
+	}
+	if r.record.started() && r.record.Progress.State == StateWaiting {
+		r.advance(soon, func(p *Progress) { p.State, p.Message = StateRunning, "" })
+	}
+}
 
 // awaitStart holds the run until it is due and has a slot, then opens its window.
 func (r *run) awaitStart() bool {
@@ -41,6 +84,9 @@ func (r *run) awaitStart() bool {
 	r.advance(atOnce, func(p *Progress) {
 		p.State, p.Outcome, p.Message, p.Slot = StateRunning, Running, "", slot
 		p.Started, p.Opened, p.BootID = now, now, m.base.Node.BootID
+		if reschedules(r.record.Event.Type) {
+			p.StartedFor = r.record.Deadline()
+		}
 	})
 	// If the other role has claimed the event meanwhile, this write finds out.
 	r.awaitSaved(r.live, claim)

@@ -7,31 +7,42 @@ import (
 	"time"
 )
 
-// takeSteps runs the ordinary steps from the first that is unfinished.
+// takeSteps runs the ordinary steps from the first that is unfinished. A failure
+// ends them, except that near the hard deadline they go on as far as the last drain.
 func (r *run) takeSteps() (Outcome, string) {
-	outcome, message := Success, ""
+	outcome, message, stopped := Success, "", false
 	for i := range r.pipeline.Steps {
 		step := &r.pipeline.Steps[i]
-		if r.live.Err() != nil {
+		if r.live.Err() != nil || stopped && r.drainFrom(i) == nil {
 			break
+		}
+		if stopped && step.Action.Traits.Has(Destructive|CompletesHook) {
+			continue
 		}
 		if !r.done(step) && !time.Now().Before(r.window.steps) {
 			outcome, message = Timeout, fmt.Sprintf("no time was left for step %s", step.Name)
 			break
 		}
-		if r.take(r.live, step, r.drainAfter(i), time.Time{}); step.Background {
+		if step.Background {
+			r.take(r.live, step, nil, time.Time{})
 			continue
 		}
+		r.take(r.live, step, r.drainToLeaveTime(i), time.Time{})
 		// Pods left behind are not success, even if the pipeline goes on.
 		result := r.record.Progress.step(step.Name)
 		if result == nil || !failed(*result) || !stops(step) && !step.Action.Traits.Has(Drains) {
 			continue
 		}
-		outcome, message = Failure, fmt.Sprintf("step %s: %s", step.Name, result.Error)
+		if !stopped {
+			message = ""
+		} else {
+			message += "; "
+		}
+		outcome, message = Failure, message+fmt.Sprintf("step %s: %s", step.Name, result.Error)
 		if result.Outcome == Timeout && !result.Finished.Before(earlier(r.window.steps, r.nominal.steps)) {
 			outcome = Timeout
 		}
-		if stops(step) {
+		if stopped = stopped || stops(step); stopped && !r.deadlineWithin(lastTry) {
 			break
 		}
 	}
@@ -61,18 +72,42 @@ func failed(s StepRecord) bool { return s.Outcome == Failure || s.Outcome == Tim
 // stops reports whether the step's failure ends the round.
 func stops(step *Step) bool { return !step.ContinueOnError && !step.Background }
 
-// drainAfter returns the drain that the step at this index has to give way to, or nil.
-func (r *run) drainAfter(index int) *Step {
-	steps := r.pipeline.Steps
-	if !steps[index].Action.Traits.Has(GivesWay) || steps[index].Background {
+// drainToLeaveTime returns the drain that the step at this index has to leave time for, or nil.
+func (r *run) drainToLeaveTime(index int) *Step {
+	if r.pipeline.Steps[index].Action.Traits.Has(Drains) {
+		// A drain paces itself by its deadline, so it must have the real one.
 		return nil
 	}
-	for i := index + 1; i < len(steps); i++ {
+	return r.drainFrom(index + 1)
+}
+
+// drainFrom returns the first drain at or after this index, or nil.
+func (r *run) drainFrom(index int) *Step {
+	steps := r.pipeline.Steps
+	for i := index; i < len(steps); i++ {
 		if steps[i].Action.Traits.Has(Drains) {
 			return &steps[i]
 		}
 	}
 	return nil
+}
+
+// releaseHook completes the hook of a scale-in whose machine is gone: it protects nothing, and would hold up its group.
+func (r *run) releaseHook() {
+	const patience = 30 * time.Second
+	if r.ctx.Err() != nil || !r.record.Gone || r.record.Event.Type != LifecycleTerminate {
+		return
+	}
+	for i := range r.pipeline.Steps {
+		step := &r.pipeline.Steps[i]
+		if !step.Action.Traits.Has(CompletesHook) {
+			continue
+		}
+		if s := r.record.Progress.step(step.Name); s != nil && s.Outcome != Success {
+			s.StepResult = StepResult{Outcome: Running}
+		}
+		r.take(r.ctx, step, nil, time.Now().Add(patience))
+	}
 }
 
 // restartBackground starts the background steps that lead the pipeline, and

@@ -141,10 +141,27 @@ func (t *task) whySkipped() (string, error) {
 	if !m.await(t.ctx, func() (bool, time.Time) { return m.known, time.Time{} }) && !m.known {
 		return "", errors.New("the Node could not be read")
 	}
-	if !m.present {
+	if err := t.awaitCertainty(); err != nil {
+		return "", err
+	}
+	if !m.hasNode() {
 		return errNoNode.Error(), nil
 	}
 	return "", nil
+}
+
+// awaitCertainty fails if the instance may have a Node that cannot be found. A new
+// Node has no provider ID for some seconds, so the doubt gets a while to clear.
+func (t *task) awaitCertainty() error {
+	const patience = 30 * time.Second
+	r, m := t.run, t.run.machine
+	if r.record.Event.Type == LifecycleLaunch {
+		return nil
+	}
+	until := time.Now().Add(patience)
+	m.await(t.ctx, func() (bool, time.Time) { return m.doubt == nil || r.doubted || !time.Now().Before(until), until })
+	r.doubted = m.doubt != nil
+	return m.doubt
 }
 
 // judge gives the outcome of a step that returned an error.
@@ -178,7 +195,7 @@ func (t *task) finish(result StepResult, whySkipped string) {
 	r.advance(r.pace(within), func(p *Progress) {
 		s := p.step(t.step.Name)
 		s.StepResult, s.Finished, s.Message = result, now, whySkipped
-		s.GaveWay = result.Outcome == Timeout && t.givingWay
+		s.GaveWay = result.Outcome == Timeout && t.givingWay && traits.Has(GivesWay)
 		record = *s
 		if completed {
 			p.Slot = ""

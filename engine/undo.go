@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
@@ -17,6 +18,8 @@ const (
 	undoTimeout = time.Minute
 	// undoPatience is how long a failed Undo rests, and how long another process gets to do its part.
 	undoPatience = 5 * time.Minute
+	// undoKept is how long after its event an Undo that keeps failing is given up.
+	undoKept = 24 * time.Hour
 )
 
 // undoer is the state of a machine's undoing, which takes one step at a time.
@@ -102,10 +105,10 @@ func (m *machine) superviseUndo() time.Time {
 		return next
 	}
 	for key, at := range u.resting {
-		if time.Now().Before(at) {
-			next = earlier(next, at)
-		} else {
+		if !slices.ContainsFunc(m.view.Undo, func(entry UndoEntry) bool { return entry.key() == key }) {
 			delete(u.resting, key)
+		} else if time.Now().Before(at) {
+			next = earlier(next, at)
 		}
 	}
 	index, until := m.nextUndo()
@@ -115,6 +118,13 @@ func (m *machine) superviseUndo() time.Time {
 		m.undoStep(m.view.Undo[index])
 	}
 	return earlier(next, until)
+}
+
+// givenBack reports whether a run is over and undone, but for steps whose Undo has failed.
+func (m *machine) givenBack(run *RunRecord) bool {
+	return !run.Live() && run.finished() && !slices.ContainsFunc(m.view.Undo, func(u UndoEntry) bool {
+		return u.Run == run.ID && (len(u.Edit) > 0 || m.undoer.resting[u.key()].IsZero())
+	})
 }
 
 func (m *machine) reverting() bool { return len(m.withoutRevertible()) < len(m.view.Undo) }
@@ -130,8 +140,13 @@ func (m *machine) undoStep(entry UndoEntry) {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		u.cancel = nil
-		switch again, _ := Retryable(err); {
-		case err == nil || !again:
+		// Even a permanent error may be mended by the next rollout. Without its run, an entry says too little to act on.
+		run := m.view.run(entry.Run)
+		switch expired := run == nil || time.Since(run.Ended) >= undoKept; {
+		case err == nil || expired && ctx.Err() == nil:
+			if err != nil {
+				m.log().Error("giving up on undoing a step", "step", entry.Step)
+			}
 			m.amend(&amendment{apply: func(record *Record) { record.Undo = slices.DeleteFunc(record.Undo, entry.same) }})
 			m.saveWithin(atOnce)
 		case ctx.Err() == nil:
@@ -157,8 +172,8 @@ func (m *machine) prepareUndo(entry UndoEntry) func(context.Context) error {
 	}
 	if step == nil || step.Action.Undo == nil {
 		return func(context.Context) error {
-			log.Warn("cannot undo a step that the configuration no longer has")
-			return nil
+			log.Warn("cannot undo a step that the configuration does not have")
+			return errors.ErrUnsupported
 		}
 	}
 	call := &Call{Scope: m.scope(run, p), Step: step.Name, IdempotencyKey: stepKey(run.ID, step.Name), Started: time.Now()}
@@ -192,10 +207,9 @@ func undoOnce(ctx context.Context, step *Step, call *Call, hide *redactor, log *
 		log.Info("step undone")
 		return nil
 	}
-	again, _ := Retryable(err)
 	text := clip(hide.text(err.Error()), maxMessage)
 	trace.SpanFromContext(ctx).SetStatus(codes.Error, text)
-	log.Error("cannot undo the step", "error", text, "willRetry", again)
+	log.Error("cannot undo the step", "error", text)
 	return err
 }
 

@@ -151,3 +151,39 @@ func TestRunThatBeganBlindStillEndsOnAReboot(t *testing.T) {
 		w.wantCordon(false)
 	})
 }
+
+func TestUndoThatCannotStartIsKeptAndTriedAgain(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.agent(pipeline(engine.SpotInterruption, cordon(), step("x", succeed, undo(until(w.at(hour), fail)))))
+		p.Notify(spot())
+		w.pass(second)
+		w.RebootNode("a")
+		w.pass(50 * minute)
+		w.wantCordon(false)
+		w.equal("undo entries", len(w.record("a").Undo), 1)
+		w.pass(20 * minute)
+		w.equal("undo entries", len(w.record("a").Undo), 0)
+		w.equal("whether the last try came after the plugin was mended", w.last("undo x").start.After(w.at(hour)), true)
+	})
+}
+
+func TestUndoOutlastsAConfigurationThatLacksItsStepForADay(t *testing.T) {
+	for absence, calls := range map[time.Duration]int{hour: 1, 25 * hour: 0} {
+		simulate(t, func(w *world) {
+			whole := pipeline(engine.SpotInterruption, cordon(), step("x", succeed, undo(succeed)))
+			first := w.agent(whole)
+			first.Notify(spot())
+			w.pass(second)
+			first.stop()
+			w.RebootNode("a")
+			mistaken := w.agent(pipeline(engine.SpotInterruption, cordon()))
+			w.pass(absence)
+			w.wantCordon(false)
+			mistaken.stop()
+			w.agent(whole)
+			w.pass(minute)
+			w.equal("the calls of the undo", len(w.calls("undo x")), calls)
+			w.equal("undo entries", len(w.record("a").Undo), 0)
+		})
+	}
+}

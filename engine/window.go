@@ -63,6 +63,12 @@ func lessReserve(opened, end time.Time) time.Time {
 	return end.Add(-min(maxReserve, max(0, end.Sub(opened))/5))
 }
 
+// deadlineWithin reports whether the hard deadline is that near, or past.
+func (r *run) deadlineWithin(d time.Duration) bool {
+	deadline := r.record.Deadline()
+	return !deadline.IsZero() && time.Until(deadline) <= d
+}
+
 // updateWindow follows the hard deadline. Only a window that is found to be
 // over, on arrival, on resume or when the deadline moves, is replaced by a late one.
 func (r *run) updateWindow() {

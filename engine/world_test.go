@@ -153,6 +153,13 @@ func (w *world) contains(what, text, want string) {
 	}
 }
 
+// lose deletes a Node as Kubernetes does that of a machine which has gone: once it is not Ready.
+func (w *world) lose(node string) {
+	w.SetCondition(node, corev1.NodeReady, corev1.ConditionUnknown)
+	w.pass(0)
+	w.Remove(w.Node(node))
+}
+
 // amend changes a Node's record as the operator's commands do.
 func (w *world) amend(node string, change func(*engine.Record)) {
 	w.Helper()

@@ -44,6 +44,8 @@ type Editor interface {
 	// Edit applies a change to the call's Node and records how to undo it, in
 	// one write. It reports whether anything had to change.
 	Edit(ctx context.Context, call *engine.Call, change Change) (bool, error)
+	// Cordoned reports whether a run is recorded to have cordoned the Node.
+	Cordoned(node *corev1.Node, run string) bool
 	// LiveEvents returns the events recorded on a Node that have not ended.
 	LiveEvents(node *corev1.Node) []engine.Event
 }
@@ -64,6 +66,8 @@ type Reporter interface {
 	PodForced(blocker string)
 	// PodCutShort counts a pod whose grace period was cut, and which used all that was left.
 	PodCutShort()
+	// Stale counts a notice that a source dropped, as what it announces is over.
+	Stale(event engine.Event)
 	// Cordoned measures the time from the event's notice until now.
 	Cordoned(event engine.Event)
 }

@@ -17,3 +17,4 @@ func (Discard) Cordoned(engine.Event)                         {}
 func (Discard) Set(string, error)                             {}
 func (Discard) Clear(string)                                  {}
 func (Discard) Malformed(string)                              {}
+func (Discard) Stale(engine.Event)                            {}

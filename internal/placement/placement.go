@@ -115,9 +115,11 @@ func ShuttingDown(node *corev1.Node) bool {
 	})
 }
 
-// Closed reports whether a node is gone, cordoned or being deleted.
+// Closed reports whether a node is gone, cordoned, being deleted, or marked for removal by an autoscaler.
 func Closed(node *corev1.Node) bool {
-	return node == nil || node.Spec.Unschedulable || node.DeletionTimestamp != nil
+	return node == nil || node.Spec.Unschedulable || node.DeletionTimestamp != nil || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key == "ToBeDeletedByClusterAutoscaler" || t.Key == "karpenter.sh/disrupted" || t.Key == "karpenter.sh/disruption"
+	})
 }
 
 // Leaving reports whether a node is closed, or has an event that will soon close it.

@@ -73,7 +73,7 @@ func (s *Seen) Parts() map[string]error {
 	return maps.Clone(s.health)
 }
 
-// Count returns a counter: "forced/BLOCKER", "malformed/SOURCE", "cut short" or "cordoned".
+// Count returns a counter: "forced/BLOCKER", "malformed/SOURCE", "cut short", "stale" or "cordoned".
 func (s *Seen) Count(name string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -101,6 +101,9 @@ func (s *Seen) PodForced(blocker string) { s.locked(func() { s.counts["forced/"+
 
 // PodCutShort implements [deps.Reporter].
 func (s *Seen) PodCutShort() { s.locked(func() { s.counts["cut short"]++ }) }
+
+// Stale implements [deps.Reporter].
+func (s *Seen) Stale(engine.Event) { s.locked(func() { s.counts["stale"]++ }) }
 
 // Cordoned implements [deps.Reporter].
 func (s *Seen) Cordoned(engine.Event) { s.locked(func() { s.counts["cordoned"]++ }) }
