@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
@@ -28,14 +30,15 @@ const (
 )
 
 type config struct {
-	Force       string                `json:"force" default:"hard-deadline" enum:"hard-deadline,any-deadline,never" doc:"Which deadlines may delete a blocked pod: the provider's, also a pipeline's or step's timeout, or none."`
-	Waves       []waveConfig          `json:"waves" doc:"Groups of pods that leave one after another. A pod belongs to the first wave that selects it. Other pods are in the built-in waves: workloads, which is first, and system, which is last. To move one of those, list it by name alone."`
-	Skip        []placement.Selection `json:"skip" doc:"Pods that stay on the node."`
-	WaitFor     []placement.Selection `json:"waitFor" doc:"Pods that may run to completion, up to the last moment that leaves them their grace period."`
-	GracePeriod *time.Duration        `json:"gracePeriod" doc:"Replaces each pod's own grace period. It is still cut to fit a hard deadline."`
-	Settle      time.Duration         `json:"settle" default:"3s" doc:"How long a pod is out of its Services before its SIGTERM, up to 10m. 0s turns it off. The pod annotation lastcall.dev/settle overrides it."`
-	KeepServing time.Duration         `json:"keepServing" default:"2m" doc:"The longest that a Service's last ready pod waits for a replacement that is on its way. 0s turns it off."`
-	PodEvents   bool                  `json:"podEvents" default:"false" doc:"Records Kubernetes Events on pods that are evicted, blocked, forced or cut short."`
+	Force             string                `json:"force" default:"hard-deadline" enum:"hard-deadline,any-deadline,never" doc:"Which deadlines may delete a blocked pod: the provider's, also a pipeline's or step's timeout, or none."`
+	Waves             []waveConfig          `json:"waves" doc:"Groups of pods that leave one after another. A pod belongs to the first wave that selects it. Other pods are in the built-in waves: workloads, which is first, and system, which is last. To move one of those, list it by name alone."`
+	Skip              []placement.Selection `json:"skip" doc:"Pods that stay on the node."`
+	WaitFor           []placement.Selection `json:"waitFor" doc:"Pods that may run to completion, up to the last moment that leaves them their grace period."`
+	GracePeriod       *time.Duration        `json:"gracePeriod" doc:"Replaces each pod's own grace period. It is still cut to fit a hard deadline."`
+	Settle            time.Duration         `json:"settle" default:"3s" doc:"How long a pod is out of its Services before its SIGTERM, up to 10m. 0s turns it off. The pod annotation lastcall.dev/settle overrides it."`
+	KeepServing       time.Duration         `json:"keepServing" default:"2m" doc:"The longest that a Service's last ready pod waits for a replacement that is on its way. 0s turns it off."`
+	ForceUnreadyAfter *time.Duration        `json:"forceUnreadyAfter" doc:"Deletes a pod that its budget blocks once the pod has been unready for this long. If unset, such a pod waits like any other."`
+	PodEvents         bool                  `json:"podEvents" default:"false" doc:"Records Kubernetes Events on pods that are evicted, blocked, forced or cut short."`
 }
 
 type waveConfig struct {
@@ -43,6 +46,17 @@ type waveConfig struct {
 	placement.Selection
 	DaemonSets bool `json:"daemonSets" default:"false" doc:"Includes the DaemonSet pods that the wave selects. With no selection, the wave is all DaemonSet pods."`
 	MirrorPods bool `json:"mirrorPods" default:"false" doc:"The same for mirror pods. Deleting one does not stop its static pod."`
+}
+
+// forceUnreadyAt is when a pod has been unready for too long to be worth its budget's protection; zero if never.
+func (c config) forceUnreadyAt(pod *corev1.Pod) time.Time {
+	for _, condition := range pod.Status.Conditions {
+		unready := condition.Type == corev1.PodReady && condition.Status != corev1.ConditionTrue && !takenOut(pod)
+		if unready && c.ForceUnreadyAfter != nil {
+			return condition.LastTransitionTime.Add(*c.ForceUnreadyAfter)
+		}
+	}
+	return time.Time{}
 }
 
 // compile checks the settings and turns them into rules.

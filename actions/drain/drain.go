@@ -19,6 +19,10 @@ import (
 // linger is how long a drain stays after its list, for a pod that the scheduler placed just before the cordon.
 const linger = 250 * time.Millisecond
 
+// stuckAfter is how long past its grace period a pod is waited for. Its containers are
+// dead by then, and what keeps it, such as a volume that will not unmount, needs no protecting.
+const stuckAfter = time.Minute
+
 // drain is one attempt at emptying a node. One goroutine owns it: watches,
 // turns at the gate and replies reach it through the inbox.
 type drain struct {
@@ -30,7 +34,10 @@ type drain struct {
 	schedule schedule
 	// opened has the start of each wave that has started.
 	opened []time.Time
-	node   nodeState
+	// firstUnfinished is the earliest wave that still has pods and time.
+	firstUnfinished int
+	node            nodeState
+	cordon          cordon
 	// shutdown is when the node was first seen to be shutting down.
 	shutdown time.Time
 	// now is the time of the present pass over the pods, and alarm that of the next.
@@ -68,6 +75,9 @@ func (j job) run(ctx context.Context) (outputs, error) {
 		byUID: map[types.UID]*pod{}, late: map[types.UID]int{},
 		told: told{forced: map[string]bool{}},
 	}
+	var last remembered
+	d.cordon.renew = j.call.Recall(&last) && last.Uncordoned
+	d.cordon.seen = d.cordon.renew
 	working, stop := context.WithCancel(ctx)
 	defer stop()
 	d.followPods(working)
@@ -102,6 +112,10 @@ func (d *drain) loop(ctx context.Context) error {
 		if d.node == nodeShuttingDown && d.shutdown.IsZero() {
 			d.shutdown = time.Now()
 		}
+		d.now, d.alarm = time.Now(), time.Time{}
+		if err := d.checkCordon(ctx); err != nil {
+			return err
+		}
 		d.inbox.process()
 		if d.pass(ctx) {
 			return nil
@@ -122,7 +136,7 @@ func (d *drain) loop(ctx context.Context) error {
 
 // pass does what is due, sets the alarm for what is not, and reports whether the drain is over.
 func (d *drain) pass(ctx context.Context) bool {
-	d.now, d.alarm = time.Now(), time.Time{}
+	d.now = time.Now()
 	if d.listed.IsZero() {
 		d.progress()
 		return false
@@ -150,7 +164,7 @@ func (d *drain) pass(ctx context.Context) bool {
 	if !d.current {
 		d.recheck()
 	}
-	return d.current
+	return d.current && !d.cordon.writing
 }
 
 // due reports whether a time has come, and if not makes sure of a pass when it does. A zero time never comes.
@@ -185,29 +199,9 @@ func (d *drain) observe(ctx context.Context, p *pod) {
 		d.finish(ctx, p, p.signalled)
 	} else if d.node == nodeUnwell && deleted && d.due(p.object.DeletionTimestamp.Time) {
 		d.finish(ctx, p, fateRequested)
-	}
-}
-
-// openWaves starts each wave whose forerunners have exited or used up their share.
-func (d *drain) openWaves() {
-	for len(d.opened) < len(d.rules.waves) {
-		last := len(d.opened) - 1
-		had, holds := false, false
-		for _, p := range d.pods {
-			if p.wave <= last && p.fate != fateSkipped && p.fate != fateReturned {
-				had = true
-				holds = holds || !p.exited && p.fate != fateRequested && !d.due(d.schedule.waveEnd(p.wave))
-			}
-		}
-		if holds && !d.node.dead() {
-			return
-		}
-		// A resumed drain must not start the clock of a running wave again.
-		start := d.opened[last]
-		if had {
-			start = clock.Later(start, clock.Earlier(d.now, d.schedule.waveEnd(last)))
-		}
-		d.opened = append(d.opened, start)
+	} else if deleted && !d.node.dead() && d.due(p.object.DeletionTimestamp.Add(stuckAfter)) {
+		d.announceStuck(p)
+		d.finish(ctx, p, fateRequested)
 	}
 }
 

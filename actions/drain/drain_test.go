@@ -44,11 +44,22 @@ func TestDrainWaitsUntilEachPodIsGone(t *testing.T) {
 
 func TestPodThatIsStillStoppingFailsTheDrain(t *testing.T) {
 	inRig(t, func(r *rig) {
+		r.deadlines(80*sec, 80*sec)
 		r.pod("stuck")
 		r.KillKubelet("node")
 		out, err := r.try("")
 		r.wantFate(out, "stuck", fateStopping)
 		wantText(t, err, "default/stuck (still stopping")
+	})
+}
+
+func TestPodThatIsTerminatingLongPastItsGraceIsNotWaitedFor(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.pod("stuck")
+		r.KillKubelet("node")
+		r.wantFate(r.drain(""), "stuck", fateRequested)
+		r.wantNow(30*sec + stuckAfter)
+		wantText(t, r.seen.Events(), "PodStuck")
 	})
 }
 

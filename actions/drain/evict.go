@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/gate"
 )
 
 // tracedRequests bounds the spans of a pod that is refused for hours.
@@ -17,17 +18,46 @@ const tracedRequests = 10
 // advance queues a request for a pod of an open wave, if one is due.
 func (d *drain) advance(ctx context.Context, p *pod) {
 	d.begin(ctx, p)
+	if p.pending() && p.queued && !p.forcing {
+		d.leaveQueue(p)
+	}
 	if !p.pending() || p.queued || p.inFlight {
 		return
 	}
 	if s := d.decide(ctx, p); s == wait || s != putBack && !d.ready(ctx, p) {
 		return
 	}
-	p.queued = true
+	p.ticket++
+	p.queued, p.forcing = true, d.mustForce(p)
+	queue, quotas, ticket := d.gates.evictions, quotasOf(p.object), p.ticket
+	if p.forcing {
+		queue, quotas = d.gates.deletions, nil
+	}
 	// A pod that is out of service goes first. In a long queue its kubelet would put it back, and its settling would be wasted.
-	d.gates.evictions.Enter(clock.Earlier(p.out, d.schedule.waveEnd(p.wave)), func() bool {
-		return d.inbox.post(func() { d.send(ctx, p) })
-	})
+	queue.Enter(clock.Earlier(p.out, d.schedule.waveEnd(p.wave)), func(turn *gate.Turn) bool {
+		return d.inbox.post(func() {
+			if !p.queued || p.ticket != ticket || !d.send(ctx, p, turn) {
+				turn.Leave()
+			}
+		})
+	}, quotas...)
+}
+
+// leaveQueue stops a pod's wait for an eviction once it is time to force it, if its own have failed or those ahead of it hang.
+func (d *drain) leaveQueue(p *pod) {
+	if !d.due(d.schedule.forceAt(p.wave, p.stop, d.opened[p.wave])) {
+		return
+	}
+	if p.failures == 0 {
+		if !d.gates.evictions.Stuck(quotasOf(p.object)...) {
+			d.due(d.now.Add(gate.HungAfter))
+			return
+		}
+		p.failures++
+		d.block(p, blocker{byError, "error: the API server does not answer evictions"})
+	}
+	p.queued = false
+	d.resolveClaim(p, claimUnused)
 }
 
 // decide returns the pod's next step.
@@ -47,8 +77,12 @@ func (d *drain) decide(ctx context.Context, p *pod) step {
 	return s
 }
 
-// held reports whether the pod itself, or waitFor, asks for it to be left alone for now.
+// held reports whether the pod is to be left alone for now.
 func (d *drain) held(p *pod) bool {
+	if d.cordon.paused || d.waitsForEarlierWave(p) {
+		return true
+	}
+	d.due(pinExpiry(p.object))
 	if pin := pinnedBy(p.object); pin != "" && !d.pointless() && !d.due(d.schedule.unpinAt(p.wave, p.stop, d.opened[p.wave])) {
 		d.block(p, blocker{byAnnotation, "annotation " + pin})
 		return true
@@ -61,7 +95,8 @@ func (d *drain) pointless() bool { return d.node == nodeOff && d.config.Force !=
 
 // mustForce reports whether a pod's eviction has failed and can be tried no longer.
 func (d *drain) mustForce(p *pod) bool {
-	return p.failures > 0 && (d.pointless() || d.due(d.schedule.forceAt(p.wave, p.stop, d.opened[p.wave])))
+	return p.failures > 0 && (d.pointless() || d.due(d.schedule.forceAt(p.wave, p.stop, d.opened[p.wave])) ||
+		p.blocker.kind == byBudget && !p.isOut() && d.due(d.config.forceUnreadyAt(p.object)))
 }
 
 // ready reports whether it is time for the pod's first request, or for another.
@@ -104,8 +139,8 @@ func (d *drain) resolveClaim(p *pod, outcome claimOutcome) {
 	}
 }
 
-// send uses a turn at the gate. What to ask for is decided only now, since the wait may have been long.
-func (d *drain) send(ctx context.Context, p *pod) {
+// send reports whether it used the turn. What to ask for is decided only now, since the wait may have been long.
+func (d *drain) send(ctx context.Context, p *pod, turn *gate.Turn) bool {
 	d.now, p.queued = time.Now(), false
 	s := wait
 	if ctx.Err() == nil && p.pending() && p.object.DeletionTimestamp == nil {
@@ -114,8 +149,7 @@ func (d *drain) send(ctx context.Context, p *pod) {
 	}
 	if s == wait || !d.setLeaving(ctx, p, true) {
 		d.resolveClaim(p, claimUnused)
-		d.gates.evictions.Leave()
-		return
+		return false
 	}
 	r := d.request(ctx, p, s)
 	span := p.span
@@ -125,18 +159,33 @@ func (d *drain) send(ctx context.Context, p *pod) {
 	patience := d.patience(p)
 	p.inFlight, p.deleting, p.touched = true, r.force && s == remove, p.touched || s == takeOut
 	p.requests++
+	if r.force {
+		// They can achieve nothing now, and each has a seat in the API server that the deletions need.
+		for _, abort := range p.abort {
+			abort()
+		}
+		p.abort = nil
+	}
+	sending, abort := context.WithCancel(trace.ContextWithSpan(ctx, span))
 	d.workers.Go(func() {
+		defer abort()
 		tell := func(answer reply) { d.inbox.post(func() { d.answered(ctx, p, r, answer) }) }
 		// A slow request is given up on, but not cancelled: an eviction that is cut
 		// short may have used up its budget and left its pod. The watch shows a late success.
-		overdue := time.AfterFunc(patience, func() { tell(r.unanswered()) })
-		done := d.gates.evictions.Use()
-		answer := r.perform(trace.ContextWithSpan(ctx, span), d.deps.Kube)
+		overdue := time.AfterFunc(patience, func() {
+			if !r.force {
+				d.inbox.post(func() { p.abort = append(p.abort, abort) })
+			}
+			tell(r.unanswered())
+		})
+		done := turn.Use()
+		answer := r.perform(sending, d.deps.Kube)
 		done()
 		if overdue.Stop() {
 			tell(answer)
 		}
 	})
+	return true
 }
 
 func (d *drain) request(ctx context.Context, p *pod, s step) request {

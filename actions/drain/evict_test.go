@@ -33,8 +33,8 @@ func TestEachReplyToAnEviction(t *testing.T) {
 		"gone":                  {apierrors.NewNotFound(pods, "web"), fateDeleted, never, never, ""},
 		"another UID":           {apierrors.NewConflict(pods, "web", errors.New("Precondition failed: UID in precondition: a, UID in object meta: b")), fateDeleted, never, never, ""},
 		"busy budget":           {apierrors.NewConflict(budgets, "web", errors.New("the object has been modified")), fateEvicted, 1, sec, "error:"},
-		"throttled":             {apierrors.NewTooManyRequests("slow down", 4), fateEvicted, 4 * sec, 4 * sec, "API server throttling"},
-		"throttled, no advice":  {apierrors.NewTooManyRequests("slow down", 0), fateEvicted, 1, sec, "API server throttling"},
+		"throttled":             {apierrors.NewTooManyRequests("Too many requests, please try again later.", 4), fateEvicted, 4 * sec, 4 * sec, "API server throttling"},
+		"a webhook's own 429":   {apierrors.NewTooManyRequests("the volume is still rebuilding", 0), fateEvicted, 1, sec, "the volume is still rebuilding"},
 		"forbidden":             {apierrors.NewForbidden(pods, "web", errors.New("cannot create pods/eviction")), fateEvicted, 5 * sec, 5 * sec, "cannot create pods/eviction"},
 		"namespace terminating": {terminating, fateEvicted, time.Minute, time.Minute, "the deletion of namespace default"},
 		"unavailable":           {kubetest.Status(503), fateEvicted, 1, sec, "error:"},
@@ -256,5 +256,44 @@ func TestHungRequestsDoNotStarveTheOthers(t *testing.T) {
 		})
 		r.drain("")
 		r.wantSignalledWithin(web, 0, gate.HungAfter)
+	})
+}
+
+func TestPodsThatAskAutoscalersForTimeGetIt(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.deadlines(time.Hour, never)
+		started := func(p *corev1.Pod) { p.Status.StartTime = new(metav1.NewTime(r.at(-10 * time.Minute))) }
+		young := r.pod("young", started, kubetest.Annotated(doNotDisrupt, "30m"))
+		old := r.pod("old", started, kubetest.Annotated(doNotDisrupt, "5m"))
+		job := r.pod("job", kubetest.Annotated(safeToEvict, "on-completion"))
+		r.after(5*time.Minute, func() { kubetest.Edit(r.Cluster, job.Namespace, job.Name, succeeded) })
+		r.wantFate(r.drain(""), "job", fateCompleted)
+		r.wantSignalledWithin(young, 20*time.Minute, 20*time.Minute+sec)
+		r.wantSignalledWithin(old, 0, 0)
+	})
+}
+
+func TestEvictionsThatHangForOneWorkloadHoldUpNoOther(t *testing.T) {
+	inRig(t, func(r *rig) {
+		stuck := r.pods(200, "db", kubetest.OwnedBy("StatefulSet", "db"))
+		var open, most atomic.Int32
+		r.Intercept(func(ctx context.Context, req kubetest.Request) error {
+			if req.Is("evict") && req.Name != "web" {
+				most.Store(max(most.Load(), open.Add(1)))
+				defer open.Add(-1)
+				<-ctx.Done()
+			}
+			return ctx.Err()
+		})
+		var web atomic.Pointer[corev1.Pod]
+		r.after(10*sec, func() { web.Store(r.pod("web")) })
+		r.drain("")
+		r.wantSignalledWithin(web.Load(), 10*sec, 11*sec)
+		for _, pod := range stuck {
+			r.wantSignalledWithin(pod, 60*sec, 90*sec)
+		}
+		if most.Load() > inFlight {
+			t.Errorf("%d evictions hung at once", most.Load())
+		}
 	})
 }

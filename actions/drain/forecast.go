@@ -111,13 +111,18 @@ func (f *forecast) playPod(pod *corev1.Pod, wave int, opened time.Time) (podFore
 	member := f.leave(pod)
 	stop.settling = settleTime(settle, member)
 	asked, forced := opened, time.Time{}
-	if p.WaitFor = !f.Dead && f.job.rules.waitFor.Match(pod); p.WaitFor {
+	if p.WaitFor = !f.Dead && f.job.rules.waitsFor(pod); p.WaitFor {
 		asked = clock.Later(asked, s.lastMoment(wave, stop, s.end))
 	}
 	if p.BlockedBy = f.debit(pod); p.BlockedBy != "" {
-		forced = s.forceAt(wave, stop, opened)
+		forced = clock.Earlier(s.forceAt(wave, stop, opened), f.job.config.forceUnreadyAt(pod))
 	} else if pin := pinnedBy(pod); pin != "" {
-		p.BlockedBy, forced = "annotation "+pin, s.unpinAt(wave, stop, opened)
+		forced = s.unpinAt(wave, stop, opened)
+		if expiry := pinExpiry(pod); !expiry.IsZero() && expiry.Equal(clock.Earlier(expiry, clock.Earlier(forced, s.end))) {
+			asked = clock.Later(asked, expiry)
+		} else {
+			p.BlockedBy = "annotation " + pin
+		}
 	}
 	if p.BlockedBy != "" {
 		f.Blocked = append(f.Blocked, placement.Name(pod))

@@ -1,6 +1,12 @@
 package drain
 
-import "github.com/lastcall-dev/lastcall/internal/gate"
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall-dev/lastcall/internal/gate"
+)
 
 const (
 	// inFlight is how many evictions a process sends at once. More would not be
@@ -10,11 +16,20 @@ const (
 	listsInFlight = 4
 )
 
-// gates are shared by all drains in a process.
+// gates are shared by all drains in a process. Deletions have their own, so that they never queue behind evictions that hang.
 type gates struct {
-	evictions, lists *gate.Gate
+	evictions, deletions, lists *gate.Gate
 }
 
 func newGates() gates {
-	return gates{evictions: gate.New(inFlight), lists: gate.New(listsInFlight)}
+	return gates{evictions: gate.New(inFlight), deletions: gate.New(inFlight), lists: gate.New(listsInFlight)}
+}
+
+// quotasOf keeps a webhook that hangs on one workload, or in one namespace, from holding up the others.
+func quotasOf(pod *corev1.Pod) []gate.Quota {
+	return []gate.Quota{
+		{Group: string(cmp.Or(ownerOf(pod), pod.UID)), Most: inFlight},
+		{Group: pod.Namespace, Most: inFlight * 3 / 2},
+		{Most: inFlight * 5 / 2},
+	}
 }

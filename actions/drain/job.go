@@ -74,6 +74,9 @@ func (j job) nodeState() nodeState {
 		return nodeOff
 	case node != nil:
 		return kubeletState(node)
+	case known && j.call.Node.Ready:
+		// Its kubelet may be running still, and about to register again.
+		return nodeUnwell
 	case known:
 		return nodeSilent
 	}
@@ -83,7 +86,13 @@ func (j job) nodeState() nodeState {
 // isSuccessor tells another machine from ours registering again, which changes the Node's UID but not its boot ID.
 func (j job) isSuccessor(node *corev1.Node) bool {
 	ours := j.call.Node
-	return ours.UID != "" && string(node.UID) != ours.UID && (ours.BootID == "" || node.Status.NodeInfo.BootID != ours.BootID)
+	if ours.UID == "" || string(node.UID) == ours.UID {
+		return false
+	}
+	if boot := node.Status.NodeInfo.BootID; boot != "" && ours.BootID != "" {
+		return boot != ours.BootID
+	}
+	return ours.ProviderID == "" || node.Spec.ProviderID != "" && node.Spec.ProviderID != ours.ProviderID
 }
 
 // cachedNode also reports whether the cache can speak of the Node at all.

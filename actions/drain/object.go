@@ -13,12 +13,12 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
 
-// pins are the annotations, with their values, by which a pod asks not to be moved.
-var pins = [][2]string{
-	{"cluster-autoscaler.kubernetes.io/safe-to-evict", "false"},
-	{"karpenter.sh/do-not-disrupt", "true"},
-	{"karpenter.sh/do-not-evict", "true"},
-}
+// The annotations by which a pod asks not to be moved.
+const (
+	safeToEvict  = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	doNotDisrupt = "karpenter.sh/do-not-disrupt"
+	doNotEvict   = "karpenter.sh/do-not-evict"
+)
 
 // strip keeps only what this package reads, since a controller holds thousands of pods at once.
 func strip(pod *corev1.Pod) {
@@ -32,9 +32,9 @@ func strip(pod *corev1.Pod) {
 			PriorityClassName:             pod.Spec.PriorityClassName,
 			TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
 		},
-		Status: corev1.PodStatus{Phase: pod.Status.Phase},
+		Status: corev1.PodStatus{Phase: pod.Status.Phase, StartTime: pod.Status.StartTime},
 	}
-	for _, key := range []string{pinnedBy(pod), corev1.MirrorPodAnnotationKey, settleAnnotation} {
+	for _, key := range []string{safeToEvict, doNotDisrupt, doNotEvict, corev1.MirrorPodAnnotationKey, settleAnnotation} {
 		if value, ok := pod.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
 		}
@@ -47,7 +47,7 @@ func strip(pod *corev1.Pod) {
 	}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodReady || c.Type == corev1.DisruptionTarget {
-			kept.Status.Conditions = append(kept.Status.Conditions, corev1.PodCondition{Type: c.Type, Status: c.Status, Reason: c.Reason})
+			kept.Status.Conditions = append(kept.Status.Conditions, corev1.PodCondition{Type: c.Type, Status: c.Status, Reason: c.Reason, LastTransitionTime: c.LastTransitionTime})
 		}
 	}
 	if placement.Finished(pod) {
@@ -112,12 +112,29 @@ func stoppedByShutdown(pod *corev1.Pod) bool {
 
 // pinnedBy returns the annotation that blocks the pod's eviction, if any.
 func pinnedBy(pod *corev1.Pod) string {
-	for _, pin := range pins {
-		if strings.EqualFold(pod.Annotations[pin[0]], pin[1]) {
-			return pin[0]
-		}
+	says := func(key, value string) bool { return strings.EqualFold(pod.Annotations[key], value) }
+	switch {
+	case says(safeToEvict, "false"):
+		return safeToEvict
+	case says(doNotEvict, "true"):
+		return doNotEvict
+	case says(doNotDisrupt, "true"), pinExpiry(pod).After(time.Now()):
+		return doNotDisrupt
 	}
 	return ""
+}
+
+// pinExpiry is when a do-not-disrupt that is a duration runs out. It counts from the pod's start.
+func pinExpiry(pod *corev1.Pod) time.Time {
+	text, set := pod.Annotations[doNotDisrupt]
+	if !set || pod.Status.StartTime == nil {
+		return time.Time{}
+	}
+	lasts, err := time.ParseDuration(text)
+	if err != nil {
+		return time.Time{}
+	}
+	return pod.Status.StartTime.Add(lasts)
 }
 
 func ownGrace(pod *corev1.Pod) time.Duration {

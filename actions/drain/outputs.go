@@ -2,6 +2,7 @@ package drain
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -39,7 +40,7 @@ type outputs struct {
 	Forced    int         `json:"forced" doc:"Pods that were stopped in spite of a budget, an annotation or an error, and are gone."`
 	Completed int         `json:"completed" doc:"Pods that finished by themselves."`
 	Deleted   int         `json:"deleted" doc:"Pods that something else deleted, such as an earlier attempt."`
-	Requested int         `json:"requested" doc:"Pods of a dead node, which were asked to leave and not waited for."`
+	Requested int         `json:"requested" doc:"Pods that were asked to leave and not waited for: those of a dead node, and those still Terminating a minute after their grace period."`
 	Left      int         `json:"left" doc:"Pods that were not gone in time. Any of these fails the step."`
 	Skipped   int         `json:"skipped" doc:"Pods that stay on purpose, or that came back to the node."`
 	CutShort  int         `json:"cutShort" doc:"Pods whose grace period was cut, and which used all that was left."`
@@ -82,7 +83,7 @@ func (d *drain) outputs() outputs {
 
 // failure names the pods that are left behind, and why.
 func (d *drain) failure(cause error) error {
-	if d.node == nodeReplaced {
+	if d.node == nodeReplaced || errors.Is(cause, errUncordoned) {
 		return cause
 	}
 	if d.listed.IsZero() {
@@ -111,8 +112,8 @@ func (d *drain) whyLeft(p *pod) string {
 	case p.isOut():
 		return "settling"
 	case p.blocker.text != "":
-		return "blocked by " + p.blocker.text
-	case p.wave >= len(d.opened):
+		return p.whyBlocked()
+	case p.wave >= len(d.opened) || d.waitsForEarlierWave(p):
 		return "wave " + d.rules.waves[p.wave].name + " had not started"
 	case p.waitFor:
 		return "still running, as waitFor allows"

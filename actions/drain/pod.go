@@ -1,10 +1,13 @@
 package drain
 
 import (
+	"context"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall-dev/lastcall/internal/placement"
 )
 
 // pod is one UID's way off the node.
@@ -26,6 +29,11 @@ type pod struct {
 
 	// queued is set while the pod waits for a turn at the gate, and inFlight from then until the reply.
 	queued, inFlight bool
+	// ticket counts its places in a queue, of which only the last is good. forcing says that this is for a deletion.
+	ticket  int
+	forcing bool
+	// abort cancels the requests that were given up on.
+	abort []context.CancelFunc
 	// unsure is a request that failed in a way that leaves its effect open.
 	unsure *request
 	// requests counts all that were sent, and failures those since the kind of trouble last changed.
@@ -55,6 +63,14 @@ func (p *pod) pending() bool { return p.fate == "" && p.signalled == "" && !p.ex
 func (p *pod) cut() bool { return p.given > 0 && p.given < p.stop.grace }
 
 func (p *pod) blocked() bool { return !p.blockedSince.IsZero() }
+
+func (p *pod) whyBlocked() string {
+	why := "blocked by " + p.blocker.text
+	if p.blocker.kind == byBudget && !placement.Ready(p.object) && !takenOut(p.object) {
+		why += " although it is unready (unhealthyPodEvictionPolicy: AlwaysAllow on the budget lets it go, as does the drain's forceUnreadyAfter)"
+	}
+	return why
+}
 
 func (p *pod) unblock(now time.Time) {
 	if p.blocked() {

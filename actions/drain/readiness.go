@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,7 +27,8 @@ func takenOut(pod *corev1.Pod) bool {
 // statusPatch changes a status only if the object is still at that version.
 type statusPatch[S any] struct {
 	Metadata struct {
-		ResourceVersion string `json:"resourceVersion"`
+		UID             types.UID `json:"uid,omitempty"`
+		ResourceVersion string    `json:"resourceVersion,omitempty"`
 	} `json:"metadata"`
 	Status S `json:"status"`
 }
@@ -63,4 +65,28 @@ func setReady(ctx context.Context, client *kube.Client, pod *corev1.Pod, ready b
 		return fmt.Errorf("setting the readiness of pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}
 	return nil
+}
+
+// markDisrupted gives a pod the condition that an eviction would have, by which a Job's podFailurePolicy
+// knows that it did not fail. The deletion goes ahead without it. Its preconditions follow the write.
+func markDisrupted(ctx context.Context, client *kube.Client, pod *corev1.Pod, unless *metav1.Preconditions) {
+	if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
+	}) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	patch := statusPatch[map[string][]corev1.PodCondition]{Status: map[string][]corev1.PodCondition{"conditions": {{
+		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(),
+		Reason: "DeletionByLastcall", Message: "lastcall is deleting the pod, as its node is being drained and it cannot be evicted",
+	}}}}
+	if patch.Metadata.UID = pod.UID; unless.ResourceVersion != nil {
+		patch.Metadata.ResourceVersion = *unless.ResourceVersion
+	}
+	body, _ := json.Marshal(patch) // it holds only strings and times
+	marked, err := client.Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, body, "status")
+	if err == nil && unless.ResourceVersion != nil {
+		unless.ResourceVersion = &marked.ResourceVersion
+	}
 }

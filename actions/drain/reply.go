@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/phrase"
 )
 
@@ -70,7 +71,7 @@ func readReply(namespace string, err error) reply {
 		return reply{gone: true}
 	case apierrors.IsConflict(err) && !aboutBudget(status):
 		failed.stale = true
-	case strings.Contains(status.Message, "denied the request"), strings.Contains(status.Message, "denied request"):
+	case kube.Denied(err):
 		failed.denied = true
 		if apierrors.IsForbidden(err) {
 			failed.wait = 5 * time.Second
@@ -79,7 +80,7 @@ func readReply(namespace string, err error) reply {
 		return reply{blocker: blocker{byError, "the deletion of namespace " + namespace}, wait: time.Minute}
 	case apierrors.IsForbidden(err):
 		failed.wait = 5 * time.Second
-	case apierrors.IsTooManyRequests(err):
+	case apierrors.IsTooManyRequests(err) && strings.Contains(strings.ToLower(status.Message), "too many requests"):
 		failed.blocker.text = "API server throttling"
 	}
 	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {

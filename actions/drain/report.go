@@ -28,6 +28,7 @@ type told struct {
 	deletion string
 	// unsettled is set once the drain has warned that it cannot look after Services.
 	unsettled bool
+	stuck     int
 }
 
 // begin starts the pod's span, once.
@@ -79,7 +80,7 @@ func (d *drain) block(p *pod, b blocker) {
 	}
 	if news {
 		d.call.Log.Info("A pod is blocked", "pod", placement.Name(p.object), "blockedBy", b.text)
-		d.podEvent(p, corev1.EventTypeWarning, "EvictionBlocked", "Cannot leave node "+d.call.Node.Name+": blocked by "+b.text)
+		d.podEvent(p, corev1.EventTypeWarning, "EvictionBlocked", "Cannot leave node "+d.call.Node.Name+": "+p.whyBlocked())
 	}
 }
 
@@ -116,6 +117,14 @@ func (d *drain) announce(p *pod) {
 	if !d.told.forced[key] {
 		d.told.forced[key] = true
 		d.deps.Reporter.NodeEvent(d.call.Node, corev1.EventTypeWarning, "PodForced", message)
+	}
+}
+
+func (d *drain) announceStuck(p *pod) {
+	message := fmt.Sprintf("Pod %s is still Terminating %s after its grace period, and is no longer waited for", placement.Name(p.object), stuckAfter)
+	d.call.Log.Warn(message)
+	if d.told.stuck++; d.told.stuck <= mostNamed {
+		d.deps.Reporter.NodeEvent(d.call.Node, corev1.EventTypeWarning, "PodStuck", message)
 	}
 }
 
@@ -166,6 +175,7 @@ func (d *drain) describe() string {
 	}
 	var total, gone, requested int
 	var blocked, running, settling, kept []*pod
+	waiting := make([]int, len(d.rules.waves))
 	for _, p := range d.pods {
 		switch {
 		case p.fate == fateSkipped || p.fate == fateReturned:
@@ -174,6 +184,8 @@ func (d *drain) describe() string {
 			gone++
 		case p.signalled != "":
 			requested++
+		case p.pending() && p.wave >= len(d.opened) || d.waitsForEarlierWave(p):
+			waiting[p.wave]++
 		case p.isOut():
 			settling = append(settling, p)
 		case p.pending() && d.keepsServing(p):
@@ -191,7 +203,7 @@ func (d *drain) describe() string {
 	}
 	switch {
 	case len(blocked) > 0:
-		line += fmt.Sprintf("; %s blocked by %s%s", placement.Name(blocked[0].object), blocked[0].blocker.text, andMore(len(blocked)-1))
+		line += fmt.Sprintf("; %s %s%s", placement.Name(blocked[0].object), blocked[0].whyBlocked(), andMore(len(blocked)-1))
 	case len(kept) > 0:
 		line += fmt.Sprintf("; %s keeps serving until a replacement is ready%s", placement.Name(kept[0].object), andMore(len(kept)-1))
 	case len(settling) > 0:
@@ -200,6 +212,11 @@ func (d *drain) describe() string {
 		line += fmt.Sprintf("; waiting for %s to complete%s", placement.Name(running[0].object), andMore(len(running)-1))
 	case d.trouble != nil:
 		line += "; cannot watch pods: " + shorten(d.trouble.Error())
+	}
+	for wave, pods := range waiting {
+		if pods > 0 {
+			line += fmt.Sprintf("; wave %s waits with %s", d.rules.waves[wave].name, phrase.Count(pods, "pod"))
+		}
 	}
 	return line
 }

@@ -72,6 +72,7 @@ func (r request) remove(ctx context.Context, client *kube.Client) error {
 		options.Preconditions.ResourceVersion = &r.pod.ResourceVersion
 	}
 	if r.force {
+		markDisrupted(ctx, client, r.pod, options.Preconditions)
 		return client.Pods(r.pod.Namespace).Delete(ctx, r.pod.Name, options)
 	}
 	return client.Evict(ctx, r.pod.Namespace, r.pod.Name, options)

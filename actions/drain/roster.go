@@ -103,7 +103,7 @@ func (d *drain) remove(object *corev1.Pod) {
 }
 
 func (d *drain) adopt(object *corev1.Pod) *pod {
-	p := &pod{object: object, stop: d.rules.stopOf(object), waitFor: d.rules.waitFor.Match(object)}
+	p := &pod{object: object, stop: d.rules.stopOf(object), waitFor: d.rules.waitsFor(object)}
 	var leaves bool
 	p.wave, leaves = d.waveOf(object)
 	switch {

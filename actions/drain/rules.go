@@ -72,6 +72,17 @@ func isSystem(pod *corev1.Pod) bool {
 	return pod.Namespace == metav1.NamespaceSystem || class == "system-cluster-critical" || class == "system-node-critical"
 }
 
+func servesDNS(pod *corev1.Pod) bool {
+	return slices.ContainsFunc([]string{"k8s-app", "app.kubernetes.io/name"}, func(key string) bool {
+		return pod.Labels[key] == "kube-dns" || pod.Labels[key] == "coredns"
+	})
+}
+
+// waitsFor reports whether the pod may run to completion.
+func (r rules) waitsFor(pod *corev1.Pod) bool {
+	return r.waitFor.Match(pod) || pod.Annotations[safeToEvict] == "on-completion"
+}
+
 func ofDaemonSet(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return owner != nil && owner.Kind == "DaemonSet"

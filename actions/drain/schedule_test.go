@@ -181,7 +181,7 @@ func TestDeadlineThatMovesTakesEffectAtOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inRig(t, func(r *rig) {
 				r.deadlines(test.hard, test.hard)
-				api, dns := r.pod("api", stubborn), r.pod("dns", system, kubetest.Grace(300*sec), stubborn)
+				api, dns := r.pod("api", stubborn), r.pod("dns", system, kubetest.Grace(300*sec), stubborn, func(p *corev1.Pod) { p.Labels["k8s-app"] = "kube-dns" })
 				r.AddBudget("api", 0)
 				r.after(test.when, func() { r.deadlines(test.moved, test.moved) })
 				r.drain("")

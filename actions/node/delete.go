@@ -20,8 +20,9 @@ type deleted struct {
 func Delete(d *deps.Deps) *engine.Action {
 	return engine.Define(engine.Definition[engine.None, deleted]{
 		Name:    "node.delete",
-		Summary: "Deletes the Node object, without touching the machine.",
-		Doc: "A Node that is already gone is success, and a newer Node of the same name is left alone. " +
+		Summary: "Deletes the Node object.",
+		Doc: "The machine stays, unless it is Karpenter's, which terminates the instance of a deleted Node. " +
+			"A Node that is already gone is success, and a newer Node of the same name is left alone. " +
 			"The run's record is kept on the Node, so steps after this one are not resumed after a crash.",
 		Traits: engine.NeedsNode | engine.Destructive,
 		Run: func(ctx context.Context, call *engine.Call, _ engine.None) (deleted, error) {
@@ -40,7 +41,11 @@ func Delete(d *deps.Deps) *engine.Action {
 			return deleted{}, fmt.Errorf("deleting the Node %s: %w", call.Node.Name, err)
 		},
 		Plan: func(_ context.Context, call *engine.Call, _ engine.None) (engine.Plan, error) {
-			return engine.Plan{Summary: "delete the Node " + call.Node.Name}, nil
+			plan := engine.Plan{Summary: "delete the Node " + call.Node.Name}
+			if call.Node.Labels["karpenter.sh/nodepool"] != "" {
+				plan.Warnings = []string{"Karpenter would then terminate the instance"}
+			}
+			return plan, nil
 		},
 	})
 }

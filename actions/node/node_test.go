@@ -182,6 +182,12 @@ func TestNodeDelete(t *testing.T) {
 			t.Error("the successor is gone")
 		}
 	})
+	scenario(t, "warns that Karpenter ends the instance", func(t *testing.T, w *world) {
+		w.step.Call.Node.Labels = map[string]string{"karpenter.sh/nodepool": "default"}
+		if plan, err := node.Delete(w.deps).Plan(t.Context(), w.step.Call, nil); err != nil || len(plan.Warnings) != 1 {
+			t.Errorf("got %+v, %v", plan, err)
+		}
+	})
 	scenario(t, "names a missing permission", func(t *testing.T, w *world) {
 		w.Fail("delete", kubetest.Status(http.StatusForbidden))
 		_, err := w.run(node.Delete, `{}`)
