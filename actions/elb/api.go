@@ -40,6 +40,8 @@ type balancer struct {
 type target struct {
 	id   string
 	port int32
+	// zone is that of an address, which AWS cannot work out for one outside the VPC.
+	zone string
 }
 
 type state int
@@ -63,5 +65,5 @@ func targetGone(err error) bool {
 
 // newTarget shares the text of an id, which hundreds of target groups may hold.
 func newTarget(id *string, port int32) target {
-	return target{unique.Make(aws.ToString(id)).Value(), port}
+	return target{id: unique.Make(aws.ToString(id)).Value(), port: port}
 }

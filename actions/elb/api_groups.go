@@ -2,6 +2,7 @@ package elb
 
 import (
 	"context"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
@@ -55,10 +56,14 @@ func (a groupsAPI) health(ctx context.Context, id string) (map[target]state, err
 			continue
 		}
 		t := newTarget(described.Target.Id, aws.ToInt32(described.Target.Port))
-		switch described.TargetHealth.State {
-		case types.TargetHealthStateEnumDraining, types.TargetHealthStateEnumUnhealthyDraining:
+		if !strings.HasPrefix(t.id, "i-") {
+			t.zone = aws.ToString(described.Target.AvailabilityZone)
+		}
+		// A target that is unhealthy.draining may be registered still, and get traffic again once it recovers.
+		switch health := described.TargetHealth; {
+		case health.State == types.TargetHealthStateEnumDraining, health.Reason == types.TargetHealthReasonEnumDeregistrationInProgress:
 			states[t] = draining
-		case types.TargetHealthStateEnumUnused:
+		case health.State == types.TargetHealthStateEnumUnused:
 			states[t] = idle
 		default:
 			// Unhealthy targets get traffic too, once all of a group's are.
@@ -83,6 +88,9 @@ func describeTargets(targets []target) []types.TargetDescription {
 	for i, t := range targets {
 		if described[i].Id = &t.id; t.port != 0 {
 			described[i].Port = &t.port
+		}
+		if t.zone != "" {
+			described[i].AvailabilityZone = &t.zone
 		}
 	}
 	return described

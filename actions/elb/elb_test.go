@@ -28,15 +28,16 @@ type rig struct {
 	cloud   *standin.Cloud
 	cluster *kubetest.Cluster
 	action  *engine.Action
+	seen    *depstest.Seen
 }
 
 func withRig(t *testing.T, test func(*rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, cloud: standin.New(), cluster: kubetest.New()}
-		d, _ := depstest.New(t, r.cluster.Client())
+		d, seen := depstest.New(t, r.cluster.Client())
 		awsx.For(d).Use(r.cloud.Config())
-		r.action = elb.Deregister(d)
+		r.action, r.seen = elb.Deregister(d), seen
 		test(r)
 	})
 }
@@ -273,5 +274,44 @@ func TestBadSettingsAreNamedAndAnUnscopedAgentIsWarned(t *testing.T) {
 	}
 	if err := action.Fit(json.RawMessage(`{"tags":{"a":"b"}}`), agent); err != nil {
 		t.Errorf("scoped: %v", err)
+	}
+}
+
+func TestUnhealthyDrainingTargetIsDeregisteredAndWaitedFor(t *testing.T) {
+	withRig(t, func(r *rig) {
+		group := r.balancer(options{Name: "tcp", KeepsUnhealthy: true, Delay: 30 * time.Second}, "i-a")
+		group.Sicken("i-a")
+		if outputs, took := r.run(r.node("a"), ""); took < 30*time.Second || took > time.Minute {
+			r.Errorf("%s after %s", outputs, took)
+		}
+		r.want(group, "")
+	})
+}
+
+func TestAddressOutsideTheVPCIsRegisteredAgainWithItsZone(t *testing.T) {
+	withRig(t, func(r *rig) {
+		step := r.node("a")
+		r.cluster.AddPod("a", "web", func(p *corev1.Pod) { p.Status.PodIP = "100.64.0.1" })
+		group := r.balancer(options{Name: "pods", IP: true, Zone: "all"}, "100.64.0.1")
+		settings := fmt.Sprintf(`{"podIPs":true,"arns":%q}`, group.ARN)
+		r.run(step, settings)
+		r.want(group, "")
+		r.undo(step, settings)
+		r.want(group, "100.64.0.1:80 healthy")
+	})
+}
+
+func TestGroupThatWouldReplaceADeregisteredInstanceIsWarnedOf(t *testing.T) {
+	for check, warnings := range map[string]int{"EC2": 0, "ELB": 1} {
+		withRig(t, func(r *rig) {
+			r.cloud.AddGroup(standin.Group{Name: "workers", Instances: []string{"i-a"}, HealthCheck: check})
+			r.balancer(options{Name: "web"}, "i-a")
+			step := r.node("a")
+			step.Call.Event.Type, step.Call.Event.Effect = engine.ScheduledMaintenance, engine.EffectReboot
+			r.run(step, "")
+			if events := r.seen.Events(); len(events) != warnings || warnings > 0 && events[0].Reason != "InstanceMayBeReplaced" {
+				r.Errorf("with %s health checks the Events are %v", check, events)
+			}
+		})
 	}
 }

@@ -24,6 +24,7 @@ type job struct {
 	call    *engine.Call
 	config  config
 	indexes []*index
+	groups  *awsx.Groups
 	// ids has the instance, and its pods' addresses if those are asked for.
 	ids     map[string]bool
 	removed *ledger
@@ -41,7 +42,7 @@ func newJob(ctx context.Context, d *deps.Deps, call *engine.Call, c config) (*jo
 	if err != nil {
 		return nil, err
 	}
-	return &job{deps: d, call: call, config: c, indexes: indexesFor(d, region, c), removed: recallLedger(call)}, nil
+	return &job{deps: d, call: call, config: c, indexes: indexesFor(d, region, c), groups: region.Groups, removed: recallLedger(call)}, nil
 }
 
 func (j *job) fail(err error) {
@@ -81,6 +82,10 @@ func (j *job) run(ctx context.Context) (out outputs, err error) {
 	for _, warning := range j.scopeWarnings() {
 		j.call.Log.Warn(warning)
 	}
+	if warning := j.replacementWarning(ctx, len(j.places)); warning != "" {
+		j.call.Log.Warn(warning)
+		j.deps.Reporter.NodeEvent(j.call.Node, corev1.EventTypeWarning, "InstanceMayBeReplaced", warning)
+	}
 	if unlabelled {
 		j.fail(j.label(ctx))
 	}
@@ -96,6 +101,25 @@ func (j *job) scopeWarnings() []string {
 		return append(j.warnings, "no load balancer matches tags, arns or classicNames")
 	}
 	return j.warnings
+}
+
+// replacementWarning is for a machine that is meant to stay, and that its group would take for unhealthy once it is deregistered.
+func (j *job) replacementWarning(ctx context.Context, balancers int) string {
+	event := j.call.Event
+	if balancers == 0 || event.Effect == engine.EffectTerminate && !event.Drill || event.Type == engine.LifecycleTerminate && !event.Drill {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	defer cancel()
+	// This is only advice, so a failed look-up gives none.
+	group, _ := j.groups.Of(ctx, event.InstanceID)
+	if group == "" {
+		return ""
+	}
+	if checks, _ := j.groups.ChecksLoadBalancers(ctx, group); !checks {
+		return ""
+	}
+	return "Auto Scaling group " + group + " has ELB health checks, so it may replace an instance that is deregistered from the group's own load balancers"
 }
 
 func (j *job) label(ctx context.Context) error {

@@ -19,7 +19,7 @@ import (
 // ledger is what the step has removed, kept on the Node for the undo.
 //
 // It names a balancer by a digest, so that hundreds fit, and a target by its
-// port, or as ADDRESS/PORT. Since a kubelet can edit it, the undo takes the
+// port, or as ADDRESS/PORT/ZONE. Since a kubelet can edit it, the undo takes the
 // balancers from the step's scope, and the instance from the event.
 type ledger struct {
 	call  *engine.Call
@@ -57,7 +57,7 @@ func (l *ledger) add(ctx context.Context, id string, targets []target) {
 	for _, t := range targets {
 		word := strconv.Itoa(int(t.port))
 		if t.id != l.call.Event.InstanceID {
-			word = t.id + "/" + word
+			word = strings.TrimSuffix(t.id+"/"+word+"/"+t.zone, "/")
 		}
 		words = append(words, word)
 	}
@@ -83,8 +83,9 @@ func (l *ledger) targets(id string) (targets []target) {
 		if !isAddress {
 			owner, number = l.call.Event.InstanceID, word
 		}
+		number, zone, _ := strings.Cut(number, "/")
 		if port, err := strconv.ParseUint(number, 10, 16); err == nil {
-			targets = append(targets, target{owner, int32(port)})
+			targets = append(targets, target{owner, int32(port), zone})
 		}
 	}
 	return targets

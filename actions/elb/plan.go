@@ -34,6 +34,9 @@ func (j *job) plan(ctx context.Context) (p engine.Plan, err error) {
 	})
 	slices.Sort(p.Details)
 	p.Warnings = j.scopeWarnings()
+	if warning := j.replacementWarning(ctx, len(p.Details)); warning != "" {
+		p.Warnings = append(p.Warnings, warning)
+	}
 	p.Summary = fmt.Sprintf("deregister from %d of the %d load balancers in scope", len(p.Details), j.inScope)
 	if j.call.Node.Name != "" {
 		p.Summary = "label the Node " + corev1.LabelNodeExcludeBalancers + ", then " + p.Summary

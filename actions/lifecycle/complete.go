@@ -25,6 +25,7 @@ type completeOutputs struct {
 	Group     string   `json:"group,omitempty" doc:"The Auto Scaling group."`
 	Completed []string `json:"completed,omitempty" doc:"The hooks that were completed."`
 	Over      []string `json:"over,omitempty" doc:"The hooks that had already let go of the instance."`
+	Reason    string   `json:"reason,omitempty" doc:"Why an agent left the hook to time out."`
 }
 
 // Complete defines lifecycle.complete.
@@ -34,12 +35,20 @@ func Complete(d *deps.Deps) *engine.Action {
 		Summary: "Completes an Auto Scaling lifecycle hook, so that the termination or launch goes on.",
 		Doc: "Make it the last ordinary step: after a failure it is then skipped, and the hook keeps the instance. " +
 			"A hook that is already over counts as success. If the group has several hooks for the transition and none is named, " +
-			"none is completed and a warning says so.",
+			"none is completed and a warning says so. The hooks of an EKS managed node group are left to EKS unless they are named. " +
+			"An agent without the IAM permissions warns, and leaves the hook to time out.",
 		Traits:   engine.CompletesHook | engine.Destructive,
 		Validate: func(c completeConfig) error { return awsx.ValidateHookNames(c.HookNames) },
 		Fit:      fitComplete,
 		Run: func(ctx context.Context, call *engine.Call, c completeConfig) (completeOutputs, error) {
-			return complete(ctx, d, call, c)
+			out, err := complete(ctx, d, call, c)
+			// An agent needs no IAM role for anything else, so most have none.
+			if d.Role == engine.Agent && awsx.Unauthorized(err) {
+				out.Reason = "the agent has no IAM role that may complete lifecycle hooks, so any hook is left to time out"
+				warn(d, call, out.Reason+": "+err.Error())
+				return out, nil
+			}
+			return out, err
 		},
 		Plan: func(ctx context.Context, call *engine.Call, c completeConfig) (engine.Plan, error) {
 			return plan(ctx, d, call.Event, c.hookChoice, "complete lifecycle hook", func(_ *waiting, hook awsx.Hook, p *engine.Plan) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/awsx"
@@ -83,15 +84,16 @@ func (w *waiting) choose(names []string) {
 	if announced != "" && !slices.Contains(namesOf(w.all), announced) {
 		w.all = append(w.all, awsx.Hook{Name: announced})
 	}
-	for _, hook := range w.all {
-		if slices.Contains(names, hook.Name) || len(names) == 0 && len(w.all) == 1 {
-			w.ours = append(w.ours, hook)
-		}
+	unclaimed := awsx.Unclaimed(w.all)
+	if w.ours = slices.DeleteFunc(slices.Clone(w.all), func(hook awsx.Hook) bool { return !slices.Contains(names, hook.Name) }); len(names) == 0 && len(unclaimed) == 1 {
+		w.ours = unclaimed
 	}
 	switch have := strings.Join(namesOf(w.all), ", "); {
 	case len(w.ours) > 0:
 	case len(w.all) == 0:
 		w.whyNone = fmt.Sprintf("group %s has no lifecycle hook for %s", w.group, w.event.Type)
+	case len(names) == 0 && len(unclaimed) == 0:
+		w.whyNone = fmt.Sprintf("lifecycle hook %s of group %s belongs to EKS, which completes it", have, w.group)
 	case len(names) == 0:
 		w.whyNone = fmt.Sprintf("group %s has several lifecycle hooks for %s (%s), and another's must not be touched: name lastcall's in hookNames", w.group, w.event.Type, have)
 	default:
@@ -115,22 +117,27 @@ func (w *waiting) token(hook string) *string {
 }
 
 // over reports whether an error means that the hook has let go of the instance.
-// Auto Scaling gives the same answer before the wait has begun, which an agent
-// can meet: it hears of a termination while load balancers are still draining.
+// Auto Scaling gives the same answer before the wait has begun, which a message can
+// outrun by moments. An agent hears of a termination while load balancers are still draining.
 func (w *waiting) over(ctx context.Context, hook string, err error) bool {
 	if awsx.Code(err) != "ValidationError" || !strings.Contains(strings.ToLower(err.Error()), "no active lifecycle action found") {
 		return false
 	}
-	if w.token(hook) != nil {
+	const messageLead, stateLead = time.Minute, 15 * time.Second
+	pinned, age := w.token(hook) != nil, time.Since(w.event.NoticeTime)
+	if pinned && age > messageLead {
 		return true
 	}
 	member, err := w.region.Groups.Member(ctx, w.event.InstanceID)
 	if err != nil {
-		return false
+		return pinned && awsx.Unauthorized(err)
 	}
 	switch strings.TrimPrefix(member.State, "Warmed:") {
-	case "Pending", "Terminating":
+	case "Pending", "Terminating", "ReplacingRootVolume":
 		return false
+	case "Pending:Wait", "Terminating:Wait", "ReplacingRootVolume:Wait":
+		// Either another hook holds the instance, or ours is about to.
+		return age > stateLead
 	case "InService":
 		// For a termination, an answer that lags behind the metadata service.
 		return w.event.Type == engine.LifecycleLaunch

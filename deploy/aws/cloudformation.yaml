@@ -167,6 +167,15 @@ Resources:
                 - elasticloadbalancing:DescribeLoadBalancers
                 - elasticloadbalancing:DescribeInstanceHealth
                 - elasticloadbalancing:DescribeTags
+                - autoscaling:DescribeAutoScalingGroups
+                - ec2:DescribeAccountAttributes
+                - ec2:DescribeClassicLinkInstances
+                - ec2:DescribeInstances
+                - ec2:DescribeInternetGateways
+                - ec2:DescribeSecurityGroups
+                - ec2:DescribeSubnets
+                - ec2:DescribeVpcClassicLink
+                - ec2:DescribeVpcs
               Resource: "*"
             - !Ref AWS::NoValue
           # Registering is how a deregistration is undone when the machine stays.

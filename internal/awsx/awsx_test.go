@@ -188,3 +188,26 @@ func TestMemoForgetsTheOldest(t *testing.T) {
 		t.Errorf("has the first: %v; has a recent one: %v", first, recent)
 	}
 }
+
+func TestQueueIsCalledAtTheEndpointThatItsURLAsksFor(t *testing.T) {
+	for host, own := range map[string]bool{
+		"sqs.us-east-1.amazonaws.com":                        false,
+		"sqs-fips.us-east-1.amazonaws.com":                   true,
+		"sqs.us-east-1.api.aws":                              true,
+		"vpce-0a1-b2.sqs.us-east-1.vpce.amazonaws.com":       true,
+		"sqs-fips.us-east-1.amazonaws.com.elsewhere.example": false,
+	} {
+		d, _ := depstest.New(t, nil)
+		config := standin.New().Config()
+		config.BaseEndpoint = nil
+		awsx.For(d).Use(config)
+		awsx.For(d).SetQueue("https://"+host+"/1/q", nil)
+		region, err := awsx.For(d).In(t.Context(), "us-east-1")
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := region.SQS.Options().BaseEndpoint; (got != nil) != own || own && *got != "https://"+host {
+			t.Errorf("%s: the endpoint is %v", host, got)
+		}
+	}
+}

@@ -36,11 +36,11 @@ type Clients struct {
 
 	mu sync.Mutex
 	// base is the SDK's own configuration, which may lack a region.
-	base        *aws.Config
-	replaced    bool
-	queueRegion string
-	hookNames   []string
-	regions     map[string]*Region
+	base                       *aws.Config
+	replaced                   bool
+	queueRegion, queueEndpoint string
+	hookNames                  []string
+	regions                    map[string]*Region
 }
 
 // Region has the clients of one region.
@@ -72,7 +72,7 @@ func (c *Clients) Use(base aws.Config) {
 func (c *Clients) SetQueue(queueURL string, hookNames []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.queueRegion, c.hookNames = regionOfQueue(queueURL), hookNames
+	c.queueRegion, c.queueEndpoint, c.hookNames = regionOfQueue(queueURL), endpointOfQueue(queueURL), hookNames
 }
 
 // HookNames returns the hooks that the sqs source calls ours.
@@ -124,7 +124,7 @@ func (c *Clients) region(ctx context.Context, name, hint string) (*Region, error
 		}
 	}
 	cfg.Region = name
-	c.regions[name] = newRegion(cfg)
+	c.regions[name] = newRegion(cfg, c.queueEndpoint)
 	return c.regions[name], nil
 }
 
@@ -137,7 +137,7 @@ func load(ctx context.Context, region string) (aws.Config, error) {
 	return cfg, nil
 }
 
-func newRegion(cfg aws.Config) *Region {
+func newRegion(cfg aws.Config, queueEndpoint string) *Region {
 	cfg.APIOptions = append(cfg.APIOptions, guardCalls)
 	cfg.Retryer = func() aws.Retryer {
 		return retry.NewStandard(func(o *retry.StandardOptions) {
@@ -150,8 +150,14 @@ func newRegion(cfg aws.Config) *Region {
 	}
 	r := &Region{
 		Name: cfg.Region, credentials: cfg.Credentials,
-		// One bad checksum would fail a whole batch of messages, and TLS already protects them.
-		SQS:         sqs.NewFromConfig(cfg, func(o *sqs.Options) { o.DisableMessageChecksumValidation = true }),
+		SQS: sqs.NewFromConfig(cfg, func(o *sqs.Options) {
+			// One bad checksum would fail a whole batch of messages, and TLS already protects them.
+			o.DisableMessageChecksumValidation = true
+			if o.BaseEndpoint == nil && queueEndpoint != "" {
+				// The SDK refuses an endpoint together with its own FIPS and dual-stack settings.
+				o.BaseEndpoint, o.EndpointOptions = &queueEndpoint, sqs.EndpointResolverOptions{}
+			}
+		}),
 		AutoScaling: autoscaling.NewFromConfig(cfg),
 		ELB:         elb.NewFromConfig(cfg),
 		ELBv2:       elbv2.NewFromConfig(cfg),

@@ -33,6 +33,7 @@ type Groups struct {
 	groupOf Memo[string, string]
 	tags    perGroup[map[string]string]
 	hooks   perGroup[[]Hook]
+	checks  perGroup[bool]
 }
 
 func newGroups(client *autoscaling.Client) *Groups {
@@ -40,6 +41,7 @@ func newGroups(client *autoscaling.Client) *Groups {
 	g.members.Size, g.members.Call = 50, g.readMembers
 	g.tags.readWith(g.readTags)
 	g.hooks.readWith(g.readHooks)
+	g.checks.readWith(g.readChecks)
 	return g
 }
 
@@ -79,6 +81,19 @@ func (g *Groups) Hooks(ctx context.Context, group string) ([]Hook, error) {
 		return nil, fmt.Errorf("reading the lifecycle hooks of Auto Scaling group %s: %w", group, err)
 	}
 	return hooks, nil
+}
+
+// ChecksLoadBalancers reports whether a group replaces the instances that its load balancers do not call healthy.
+func (g *Groups) ChecksLoadBalancers(ctx context.Context, group string) (bool, error) {
+	return g.checks.get(ctx, group)
+}
+
+func (g *Groups) readChecks(ctx context.Context, group string) (bool, error) {
+	out, err := g.client.DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{group}})
+	if err != nil {
+		return false, err
+	}
+	return len(out.AutoScalingGroups) > 0 && strings.Contains(aws.ToString(out.AutoScalingGroups[0].HealthCheckType), "ELB"), nil
 }
 
 func (g *Groups) readMembers(ctx context.Context, _ struct{}, instances []string) (map[string]Member, error) {

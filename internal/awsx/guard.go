@@ -95,6 +95,13 @@ func (e *DeniedError) Error() string {
 
 func (e *DeniedError) Unwrap() error { return e.cause }
 
+// Unauthorized reports whether a call failed for want of credentials or of a permission.
+func Unauthorized(err error) bool {
+	_, denied := errors.AsType[*DeniedError](err)
+	// The instance's profile is the last place in which the SDK looks, and this error has no type.
+	return denied || err != nil && strings.Contains(err.Error(), "no EC2 IMDS role found")
+}
+
 // Code returns the error code that AWS answered with, or "".
 func Code(err error) string {
 	if answer, ok := errors.AsType[smithy.APIError](err); ok {

@@ -3,6 +3,7 @@ package awsx
 import (
 	"errors"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -39,6 +40,14 @@ func HooksFor(hooks []Hook, eventType engine.EventType) []Hook {
 		}
 	}
 	return matching
+}
+
+// OfEKS reports whether a hook is one that EKS puts on a managed node group, and completes itself.
+func OfEKS(hook string) bool { return hook == "Terminate-LC-Hook" || hook == "Launch-LC-Hook" }
+
+// Unclaimed returns the hooks that could be ours without being named.
+func Unclaimed(hooks []Hook) []Hook {
+	return slices.DeleteFunc(slices.Clone(hooks), func(hook Hook) bool { return OfEKS(hook.Name) })
 }
 
 // A counted repeat in the pattern would compile to 200 kB, which every agent would keep.

@@ -32,6 +32,17 @@ func (c *Clients) chooseRegion(hint string) string {
 	return ""
 }
 
+// ownEndpoint matches the hosts that the SDK would not choose by itself: FIPS, dual-stack and VPC endpoints.
+var ownEndpoint = regexp.MustCompile(`^(sqs-fips\.[a-z0-9-]+\.amazonaws\.com|sqs(-fips)?\.[a-z0-9-]+\.api\.aws|vpce-[a-z0-9-]+\.sqs(-fips)?\.[a-z0-9-]+\.vpce\.amazonaws\.com(\.cn)?)$`)
+
+// endpointOfQueue returns the endpoint that a queue's URL asks for, or "". The SDK itself ignores the URL's host.
+func endpointOfQueue(queueURL string) string {
+	if parsed, err := url.Parse(queueURL); err == nil && ownEndpoint.MatchString(parsed.Host) {
+		return "https://" + parsed.Host
+	}
+	return ""
+}
+
 // regionOfQueue reads sqs.REGION.amazonaws.com and its legacy, FIPS, VPC endpoint and partition variants.
 func regionOfQueue(queueURL string) string {
 	parsed, err := url.Parse(queueURL)

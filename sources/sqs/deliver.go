@@ -3,6 +3,7 @@ package sqs
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
@@ -39,6 +40,15 @@ func (c *consumer) deliver(n notice) func(context.Context) fate {
 	case hook != "" && len(c.HookNames) > 0 && !slices.Contains(c.HookNames, hook):
 		c.deps.Log.Debug("a lifecycle hook is not in hookNames", "instance", n.InstanceID, "group", n.Group, "hook", hook)
 		return after(foreign, ended)
+	case c.manages(node) && n.Type == engine.LifecycleTerminate && time.Since(n.NoticeTime) > promptWithin:
+		return func(ctx context.Context) fate {
+			if !c.backInService(ctx, n) {
+				return c.announce(n, true, ended)(ctx)
+			}
+			c.deps.Log.Warn("ignoring a stale notice: the instance is in service", "instance", n.InstanceID, "event", n.Type, "noticeTime", n.NoticeTime)
+			c.deps.Reporter.Stale(n.Event)
+			return finished
+		}
 	case node != nil:
 		return c.announce(n, c.manages(node), ended)
 	}
@@ -56,6 +66,25 @@ func (c *consumer) deliver(n notice) func(context.Context) fate {
 			}
 		}
 	}
+}
+
+// promptWithin is the age up to which a hook's message is believed without a look-up.
+const promptWithin = time.Minute
+
+// backInService reports whether a hook's message is a replay: its instance went to the warm pool, say, and has returned.
+func (c *consumer) backInService(ctx context.Context, n notice) bool {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var member awsx.Member
+	region, err := awsx.For(c.deps).In(ctx, n.Region)
+	if err == nil {
+		member, err = region.Groups.Member(ctx, n.InstanceID)
+	}
+	if err != nil {
+		// No hook waits longer than this for its first heartbeat.
+		return time.Since(n.NoticeTime) > 2*time.Hour
+	}
+	return member.State == "InService" || member.State == "Standby" || strings.HasPrefix(member.State, "Pending")
 }
 
 // overtaken reports whether the instance was seen running after the notice. SQS does not keep order.
@@ -86,18 +115,18 @@ func (c *consumer) announce(n notice, ours bool, ended <-chan struct{}) func(con
 	}
 }
 
-// mayBeAnothersHook is true of one of several unnamed hooks. The node is
+// mayBeAnothersHook is true of a hook of EKS, and of one of several unnamed hooks. The node is
 // drained, since it is leaving either way, but the hook's owner needs the message.
 func (c *consumer) mayBeAnothersHook(ctx context.Context, n notice) bool {
 	if n.Attributes[awsx.AttrHook] == "" || len(c.HookNames) > 0 {
 		return false
 	}
 	region, err := awsx.For(c.deps).In(ctx, n.Region)
-	if err != nil {
+	if err != nil || awsx.OfEKS(n.Attributes[awsx.AttrHook]) {
 		return true
 	}
 	hooks, err := region.Groups.Hooks(ctx, n.Group)
-	return err != nil || len(awsx.HooksFor(hooks, n.Type)) > 1
+	return err != nil || len(awsx.Unclaimed(awsx.HooksFor(hooks, n.Type))) > 1
 }
 
 // after gives a fate once each channel that is not nil has been closed.

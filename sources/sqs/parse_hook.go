@@ -12,7 +12,7 @@ import (
 // hookDetail leaves out NotificationMetadata, which may hold secrets.
 type hookDetail struct {
 	LifecycleActionToken, LifecycleHookName, LifecycleTransition string
-	AutoScalingGroupName, Origin, Destination                    string
+	AutoScalingGroupName, Origin, Destination, Action            string
 	Instance                                                     string `json:"EC2InstanceId"`
 }
 
@@ -30,7 +30,7 @@ func parseHook(base engine.Event, raw []byte) ([]notice, error) {
 	n := notice{Event: base}
 	n.Attributes = attributes(
 		awsx.AttrToken, detail.LifecycleActionToken, awsx.AttrHook, detail.LifecycleHookName, awsx.AttrGroup, detail.AutoScalingGroupName,
-		"LifecycleTransition", detail.LifecycleTransition, "Origin", detail.Origin, "Destination", detail.Destination)
+		"LifecycleTransition", detail.LifecycleTransition, "Origin", detail.Origin, "Destination", detail.Destination, "Action", detail.Action)
 	n.ID, n.InstanceID, n.Group = n.Attributes[awsx.AttrToken], detail.Instance, n.Attributes[awsx.AttrGroup]
 	parking := detail.Destination == "WarmPool"
 	switch launch := detail.LifecycleTransition == awsx.Launching; {
@@ -40,6 +40,8 @@ func parseHook(base engine.Event, raw []byte) ([]notice, error) {
 		n.Type, n.Effect, n.Description = engine.LifecycleLaunch, engine.EffectNone, "Auto Scaling is putting the instance into service"
 	case detail.LifecycleTransition != awsx.Terminating:
 		return nil, fmt.Errorf("unknown lifecycle transition %q", phrase.Clip(detail.LifecycleTransition, 80))
+	case detail.Action == "ReplaceRootVolume":
+		n.Type, n.Effect, n.Description = engine.LifecycleTerminate, engine.EffectReboot, "Auto Scaling is replacing the instance's root volume"
 	case parking:
 		n.Type, n.Effect, n.Description = engine.LifecycleTerminate, engine.EffectStop, "Auto Scaling is returning the instance to the warm pool"
 	default:

@@ -30,6 +30,15 @@ locals {
         "elasticloadbalancing:DescribeLoadBalancers",
         "elasticloadbalancing:DescribeInstanceHealth",
         "elasticloadbalancing:DescribeTags",
+        "autoscaling:DescribeAutoScalingGroups",
+        "ec2:DescribeAccountAttributes",
+        "ec2:DescribeClassicLinkInstances",
+        "ec2:DescribeInstances",
+        "ec2:DescribeInternetGateways",
+        "ec2:DescribeSecurityGroups",
+        "ec2:DescribeSubnets",
+        "ec2:DescribeVpcClassicLink",
+        "ec2:DescribeVpcs",
       ]
       Resource = var.deregister_load_balancers ? ["*"] : []
     },

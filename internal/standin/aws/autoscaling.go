@@ -1,9 +1,11 @@
 package aws
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 )
 
 type xmlInstance struct {
@@ -26,6 +28,8 @@ func (c *Cloud) serveAutoScaling(name string, f form) (any, *refusal) {
 	switch name {
 	case "DescribeAutoScalingInstances":
 		return c.describeInstances(f)
+	case "DescribeAutoScalingGroups":
+		return c.describeGroups(f), nil
 	case "DescribeTags":
 		return c.describeGroupTags(f), nil
 	case "DescribeLifecycleHooks":
@@ -71,7 +75,7 @@ func (c *Cloud) activeAction(f form) (*instance, *action, *refusal) {
 			continue
 		}
 		for _, a := range in.actions {
-			if a.Result == "" && a.Hook == f.Get("LifecycleHookName") && (token == "" || token == a.Token) {
+			if a.Result == "" && time.Since(a.Started) >= in.group.ActiveAfter && a.Hook == f.Get("LifecycleHookName") && (token == "" || token == a.Token) {
 				return in, a, nil
 			}
 		}
@@ -101,6 +105,19 @@ func (c *Cloud) describeInstances(f form) (any, *refusal) {
 	}
 	out.Instances, out.NextToken = page(out.Instances, f.Get("NextToken"), f.Get("MaxRecords"), 50)
 	return out, nil
+}
+
+func (c *Cloud) describeGroups(f form) any {
+	type xmlGroup struct{ AutoScalingGroupName, HealthCheckType string }
+	var out struct {
+		Groups []xmlGroup `xml:"AutoScalingGroups>member"`
+	}
+	for _, name := range f.list("AutoScalingGroupNames", "") {
+		if g := c.groups[name]; g != nil {
+			out.Groups = append(out.Groups, xmlGroup{name, cmp.Or(g.HealthCheck, "EC2")})
+		}
+	}
+	return out
 }
 
 func (c *Cloud) describeGroupTags(f form) any {

@@ -14,6 +14,10 @@ type BalancerOptions struct {
 	Classic bool
 	// IP makes a target group of addresses instead of instances.
 	IP bool
+	// Zone, if set, is that of each address. They are then outside the VPC, and cannot be registered without it.
+	Zone string
+	// KeepsUnhealthy is a Network Load Balancer's setting. Its unhealthy targets are unhealthy.draining, registered or not.
+	KeepsUnhealthy bool
 	// Port is a target group's own, by default 80.
 	Port int
 	// Delay is how long a deregistered target drains. Zero is not at all.

@@ -16,6 +16,7 @@ type xmlTargetGroup struct {
 type xmlTargetHealth struct {
 	ID     string `xml:"Target>Id"`
 	Port   int    `xml:"Target>Port"`
+	Zone   string `xml:"Target>AvailabilityZone,omitempty"`
 	State  string `xml:"TargetHealth>State"`
 	Reason string `xml:"TargetHealth>Reason,omitempty"`
 }
@@ -65,6 +66,9 @@ func (c *Cloud) serveTargetGroups(action string, f form) (any, *refusal) {
 		if c.terminated(id) || b.IP == strings.HasPrefix(id, "i-") {
 			return nil, refuse("InvalidTarget", "The following targets are not valid: '%s'", id)
 		}
+		if action == "RegisterTargets" && f.Get(member("Targets", i+1)+".AvailabilityZone") != b.Zone {
+			return nil, refuse("ValidationError", "The Availability Zone is required for IP address '%s' because it is not in the VPC", id)
+		}
 		targets = append(targets, Target{ID: id, Port: port})
 	}
 	switch action {
@@ -109,7 +113,11 @@ func (b *Balancer) describeTargets(named []Target) any {
 		if t.State == "" {
 			t.State = "unused"
 		}
-		out.Targets = append(out.Targets, xmlTargetHealth{t.ID, t.Port, t.State, reasons[t.State]})
+		state := t.State
+		if b.KeepsUnhealthy && (state == "unhealthy" || state == "draining") {
+			state = "unhealthy.draining"
+		}
+		out.Targets = append(out.Targets, xmlTargetHealth{t.ID, t.Port, b.Zone, state, reasons[t.State]})
 	}
 	return out
 }

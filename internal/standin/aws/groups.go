@@ -21,6 +21,10 @@ type Group struct {
 	Instances []string
 	// DrainFor is how long an instance is Terminating before its hooks begin, as when attached load balancers drain.
 	DrainFor time.Duration
+	// ActiveAfter is how long after its message a lifecycle action is still not found.
+	ActiveAfter time.Duration
+	// HealthCheck is EC2 unless it is set, as to ELB.
+	HealthCheck string
 }
 
 // Hook is a lifecycle hook. Only its name is required.

@@ -72,16 +72,16 @@ func direct(fields object) string {
 	return encode(fields)
 }
 
-// Lifecycle is a hook's message. Its transition is Terminating unless set, and the last three fields are optional.
+// Lifecycle is a hook's message. Its transition is Terminating unless set, and the last four fields are optional.
 type Lifecycle struct {
 	Instance, Group, Hook, Token, Transition string
-	Origin, Destination, Metadata            string
+	Origin, Destination, Metadata, Action    string
 }
 
 func (l Lifecycle) fields() object {
 	fields := object{
 		"EC2InstanceId": l.Instance, "AutoScalingGroupName": l.Group, "LifecycleHookName": l.Hook, "LifecycleActionToken": l.Token,
-		"LifecycleTransition": cmp.Or(l.Transition, Terminating), "Origin": l.Origin, "Destination": l.Destination, "NotificationMetadata": l.Metadata,
+		"LifecycleTransition": cmp.Or(l.Transition, Terminating), "Origin": l.Origin, "Destination": l.Destination, "NotificationMetadata": l.Metadata, "Action": l.Action,
 	}
 	maps.DeleteFunc(fields, func(_ string, value any) bool { return value == "" })
 	return fields
@@ -124,4 +124,12 @@ func (h Health) EventBridge() string {
 		"eventDescription": []object{{"language": "en_US", "latestDescription": "The instance is scheduled for maintenance.\nDetails follow."}},
 		"affectedEntities": entities, "affectedAccount": Account, "page": "1", "totalPages": "1", "backupEvent": "false",
 	})
+}
+
+// Backdated makes a message in EventBridge's envelope one that was issued at an earlier time.
+func Backdated(message string, issued time.Time) string {
+	var o object
+	_ = json.Unmarshal([]byte(message), &o) // the functions above made it
+	o["time"] = issued.UTC().Format(time.RFC3339)
+	return encode(o)
 }
