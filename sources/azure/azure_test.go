@@ -90,6 +90,18 @@ func TestStartedEventIsDueFromWhenThatWasSeen(t *testing.T) {
 	}
 }
 
+func TestRebootThatHadStartedBeforeTheAgentDidIsOver(t *testing.T) {
+	bubble(t, "after a hardware failure", func(t *testing.T, s *standin.Server) {
+		event := scheduled("Reboot", 0)
+		event.Started = true
+		s.Schedule(event)
+		seen := time.Now()
+		r := rig.Start(t, New, `{}`, s)
+		rig.Pass(10 * time.Second)
+		r.Want(engine.ScheduledMaintenance, engine.Event{ID: "Reboot", Effect: engine.EffectNone, Deadline: seen})
+	})
+}
+
 func TestFailedReadIsNeverAWithdrawal(t *testing.T) {
 	tests := map[string]struct {
 		answer http.HandlerFunc

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -42,7 +43,11 @@ func kindOf(azureType string) kind {
 }
 
 // translator makes events of documents. It remembers deadlines, for an event loses its time once it starts.
-type translator struct{ deadlines map[string]time.Time }
+type translator struct {
+	deadlines map[string]time.Time
+	// over has the reboots that had started before the first read. This process runs, so the VM is back from them.
+	over []string
+}
 
 // translate returns the VM's live events by type. A type with a malformed
 // event is left out, so that it is neither withdrawn nor holds up the other.
@@ -58,6 +63,12 @@ func (t *translator) translate(scheduled []metadata.AzureEvent, vm string, now t
 			continue
 		}
 		k := kindOf(e.Type)
+		if t.deadlines == nil && e.Started() && k.effect == engine.EffectReboot {
+			t.over = append(t.over, e.ID)
+		}
+		if slices.Contains(t.over, e.ID) {
+			k.effect = engine.EffectNone
+		}
 		deadline, err := t.deadline(e, k, now)
 		deadlines[e.ID] = deadline
 		if err != nil {

@@ -18,7 +18,8 @@ import (
 const name = "gce"
 
 type config struct {
-	PreemptionNotice time.Duration `json:"preemptionNotice" default:"30s" doc:"How long the VM lives once it is preempted. Raise it only for Spot VMs that were created with a longer notice."`
+	PreemptionNotice  time.Duration `json:"preemptionNotice" default:"30s" doc:"How long the VM lives once it is preempted. Raise it only for Spot VMs that were created with a longer notice."`
+	TerminationNotice time.Duration `json:"terminationNotice" default:"1m" doc:"How long the VM lives after TERMINATE_ON_HOST_MAINTENANCE if no window was announced. Google gives some machine types up to 1h."`
 }
 
 // New returns the gce source.
@@ -33,6 +34,9 @@ func New(d *deps.Deps) *engine.SourceType {
 		Validate: func(c config) error {
 			if c.PreemptionNotice < time.Second {
 				return engine.Invalid("preemptionNotice", "must be at least 1s, not %s", c.PreemptionNotice)
+			}
+			if c.TerminationNotice < time.Second || c.TerminationNotice > longestNotice {
+				return engine.Invalid("terminationNotice", "must be from 1s to 1h, not %s", c.TerminationNotice)
 			}
 			return nil
 		},
@@ -52,7 +56,7 @@ type source struct {
 // watches returns a watch on each key, reporting to report.
 func (s *source) watches(report func(engine.EventType, []engine.Event)) []*watch {
 	preemption := &preemption{notice: s.PreemptionNotice, report: report}
-	maintenance := &maintenance{report: report, policy: func(ctx context.Context) (string, error) {
+	maintenance := &maintenance{report: report, notice: s.TerminationNotice, upcomingRead: make(chan struct{}), policy: func(ctx context.Context) (string, error) {
 		return s.word(ctx, "scheduling/on-host-maintenance")
 	}}
 	return []*watch{

@@ -93,7 +93,7 @@ func TestFailedReadIsNeverAWithdrawal(t *testing.T) {
 		bubble(t, name, func(t *testing.T, m *standin.Metadata) {
 			m.Preempt()
 			m.Set(standin.MaintenanceKey, "TERMINATE_ON_HOST_MAINTENANCE")
-			preemption, maintenance := ending(30*time.Second), ending(time.Hour)
+			preemption, maintenance := ending(30*time.Second), ending(time.Minute)
 			r := rig.Start(t, New, `{}`, m)
 			for _, key := range []string{standin.PreemptedKey, standin.MaintenanceKey} {
 				m.Override(key, answer)
@@ -136,7 +136,7 @@ func TestHostMaintenanceComesAndGoes(t *testing.T) {
 		notice time.Duration
 	}{
 		{"MIGRATE_ON_HOST_MAINTENANCE", engine.EffectMigrate, time.Minute},
-		{"TERMINATE_ON_HOST_MAINTENANCE", engine.EffectTerminate, time.Hour},
+		{"TERMINATE_ON_HOST_MAINTENANCE", engine.EffectTerminate, time.Minute},
 	}
 	for _, test := range tests {
 		bubble(t, test.value, func(t *testing.T, m *standin.Metadata) {
@@ -148,6 +148,27 @@ func TestHostMaintenanceComesAndGoes(t *testing.T) {
 			m.Set(standin.MaintenanceKey, "NONE")
 			rig.Pass(0)
 			r.Want(engine.ScheduledMaintenance)
+		})
+	}
+}
+
+func TestTerminationGivesTheAnnouncedWindowOrElseTheShortestNotice(t *testing.T) {
+	for name, c := range map[string]struct {
+		config       string
+		window, want time.Duration
+	}{
+		"no window":               {`{}`, 0, time.Minute},
+		"a known machine type":    {`{"terminationNotice":"1h"}`, 0, time.Hour},
+		"a window":                {`{}`, 20 * time.Minute, 20 * time.Minute},
+		"a window that has begun": {`{}`, -time.Minute, time.Minute},
+	} {
+		bubble(t, name, func(t *testing.T, m *standin.Metadata) {
+			if c.window != 0 {
+				m.Set(standin.UpcomingKey, window(time.Now().Add(c.window)))
+			}
+			m.Set(standin.MaintenanceKey, "TERMINATE_ON_HOST_MAINTENANCE")
+			want := ending(c.want)
+			rig.Start(t, New, c.config, m).Want(engine.ScheduledMaintenance, want)
 		})
 	}
 }
@@ -219,7 +240,7 @@ func TestBothMaintenanceKeysMakeOneEvent(t *testing.T) {
 			}
 		}
 		m.Set(standin.MaintenanceKey, "TERMINATE_ON_HOST_MAINTENANCE")
-		imminent := ending(time.Hour)
+		imminent := ending(longestNotice)
 		rig.Pass(time.Second)
 		m.Set(standin.UpcomingKey, "NONE")
 		rig.Pass(time.Second)
@@ -250,7 +271,8 @@ func FuzzReplies(f *testing.F) {
 			}
 		}
 		p := &preemption{report: report}
-		m := &maintenance{report: report, policy: func(context.Context) (string, error) { return "MIGRATE", nil }}
+		m := &maintenance{report: report, upcomingRead: make(chan struct{}), policy: func(context.Context) (string, error) { return "MIGRATE", nil }}
+		m.noUpcoming()
 		for _, take := range []func(context.Context, []byte) error{p.take, m.takeImminent, m.takeUpcoming} {
 			before := reports
 			if err := take(t.Context(), body); err != nil && reports != before {

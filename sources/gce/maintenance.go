@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/metadata"
 )
 
@@ -18,8 +19,8 @@ const (
 	upcomingKey = "upcoming-maintenance"
 	none        = "NONE"
 
-	migrateNotice   = time.Minute
-	terminateNotice = time.Hour
+	migrateNotice = time.Minute
+	longestNotice = time.Hour
 )
 
 // maintenance makes one event of two keys: upcoming-maintenance tells of work
@@ -28,6 +29,10 @@ type maintenance struct {
 	report func(engine.EventType, []engine.Event)
 	// policy reads what the VM does on host maintenance: MIGRATE or TERMINATE.
 	policy func(context.Context) (string, error)
+	// notice is what a termination gives where no window is announced.
+	notice time.Duration
+	// upcomingRead is closed once that key has been read.
+	upcomingRead chan struct{}
 
 	mu                 sync.Mutex
 	imminent, upcoming reading
@@ -41,7 +46,10 @@ type reading struct {
 func (m *maintenance) update(change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	change()
+	knew := m.upcoming.known
+	if change(); m.upcoming.known && !knew {
+		close(m.upcomingRead)
+	}
 	switch {
 	case m.imminent.live != nil:
 		m.report(engine.ScheduledMaintenance, m.imminent.live)
@@ -55,7 +63,7 @@ func (m *maintenance) noImminent() { m.update(func() { m.imminent.known = true }
 
 func (m *maintenance) noUpcoming() { m.update(func() { m.upcoming.known = true }) }
 
-func (m *maintenance) takeImminent(_ context.Context, body []byte) error {
+func (m *maintenance) takeImminent(ctx context.Context, body []byte) error {
 	word := value(body)
 	event := engine.Event{Attributes: map[string]string{"maintenanceEvent": word}}
 	switch word {
@@ -66,7 +74,7 @@ func (m *maintenance) takeImminent(_ context.Context, body []byte) error {
 		event.Effect, event.Deadline = engine.EffectMigrate, time.Now().Add(migrateNotice)
 		event.Description = "Compute Engine is about to move this VM to another host"
 	case "TERMINATE_ON_HOST_MAINTENANCE":
-		event.Effect, event.Deadline = engine.EffectTerminate, time.Now().Add(terminateNotice)
+		event.Effect, event.Deadline = engine.EffectTerminate, m.terminationTime(ctx)
 		event.Description = "Compute Engine is about to stop this VM for host maintenance"
 	default:
 		return metadata.Malformed(body, errors.New("expected NONE or a kind of host maintenance"))
@@ -77,6 +85,23 @@ func (m *maintenance) takeImminent(_ context.Context, body []byte) error {
 		}
 	})
 	return nil
+}
+
+// terminationTime is the start of the announced window, within the shortest and the longest notice.
+func (m *maintenance) terminationTime(ctx context.Context) time.Time {
+	now := time.Now()
+	// A deadline can only be brought forward, so a process that has just started waits to hear of the window.
+	select {
+	case <-m.upcomingRead:
+	case <-time.After(callTimeout):
+	case <-ctx.Done():
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.upcoming.live == nil {
+		return now.Add(m.notice)
+	}
+	return clock.Later(clock.Earlier(m.upcoming.live[0].Deadline, now.Add(longestNotice)), now.Add(min(m.notice, migrateNotice)))
 }
 
 func (m *maintenance) takeUpcoming(ctx context.Context, body []byte) error {

@@ -17,9 +17,9 @@ import (
 
 // settings are those of any source that bear on its events.
 type settings struct {
-	PreemptionNotice, Margin string
-	HardDeadline             *bool
-	Conditions               []struct{ Type, Status, Reason string }
+	PreemptionNotice, TerminationNotice, Margin string
+	HardDeadline                                *bool
+	Conditions                                  []struct{ Type, Status, Reason string }
 }
 
 // shape is what differs between events. A notice of zero sets no deadline.
@@ -134,7 +134,7 @@ func onGCE(eventType engine.EventType, effect engine.Effect, s settings) shape {
 	case effect == engine.EffectMigrate:
 		return shape{effect, time.Minute, map[string]string{"maintenanceEvent": "MIGRATE_ON_HOST_MAINTENANCE"}}
 	}
-	return shape{engine.EffectTerminate, time.Hour, map[string]string{"maintenanceEvent": "TERMINATE_ON_HOST_MAINTENANCE"}}
+	return shape{engine.EffectTerminate, durationOr(s.TerminationNotice, time.Minute), map[string]string{"maintenanceEvent": "TERMINATE_ON_HOST_MAINTENANCE"}}
 }
 
 func onAzure(event engine.Event, effect engine.Effect) shape {

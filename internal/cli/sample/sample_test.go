@@ -31,6 +31,7 @@ func TestEventsAreThoseOfTheNodesCloud(t *testing.T) {
 		"EC2 stopping":         {aws, "sqs", "", Request{Type: engine.InstanceStateChange, Effect: "stop"}, "stop", 0, "state", "stopping"},
 		"GCE preemption":       {gce, "gce", "", Request{Type: spot}, "terminate", 30 * time.Second, "preempted", "TRUE"},
 		"GCE longer notice":    {gce, "gce", `{"preemptionNotice":"120s"}`, Request{Type: spot}, "terminate", 2 * time.Minute, "preempted", "TRUE"},
+		"GCE termination":      {gce, "gce", "", Request{Type: maintenance}, "terminate", time.Minute, "maintenanceEvent", "TERMINATE_ON_HOST_MAINTENANCE"},
 		"GCE migration":        {gce, "gce", "", Request{Type: maintenance, Effect: "migrate"}, "migrate", time.Minute, "maintenanceEvent", "MIGRATE_ON_HOST_MAINTENANCE"},
 		"Azure eviction":       {azure, "azure", "", Request{Type: spot}, "terminate", 30 * time.Second, "EventType", "Preempt"},
 		"Azure reboot":         {azure, "azure", "", Request{Type: maintenance}, "reboot", 15 * time.Minute, "Resources", "set_3"},
