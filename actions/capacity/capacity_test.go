@@ -24,6 +24,14 @@ const (
 )
 
 func TestRoomCountsOnlyOnAReadyNodeThatStays(t *testing.T) {
+	removing := func(taint string) func(*world) {
+		return func(w *world) {
+			kubetest.Edit(w.Cluster, "", "b", func(n *corev1.Node) {
+				n.Spec.Taints = []corev1.Taint{{Key: taint, Effect: corev1.TaintEffectNoSchedule}}
+			})
+			w.scheduleAfter(time.Second, "b")
+		}
+	}
 	for name, arrange := range map[string]func(*world){
 		"no room at first":  func(*world) {},
 		"room on this node": func(w *world) { w.scheduleAfter(time.Second, "a") },
@@ -36,8 +44,10 @@ func TestRoomCountsOnlyOnAReadyNodeThatStays(t *testing.T) {
 			w.scheduleAfter(time.Second, "b")
 			time.AfterFunc(2*time.Second, func() { kubetest.Edit(w.Cluster, "", "b", func(n *corev1.Node) { n.Spec.Unschedulable = true }) })
 		},
-		"a preempted placeholder": func(w *world) { time.AfterFunc(time.Second, func() { w.Remove(w.placeholders()[0]) }) },
-		"an outage":               func(w *world) { time.AfterFunc(20*time.Second, w.Outage()) },
+		"room on a node that cluster-autoscaler removes": removing("ToBeDeletedByClusterAutoscaler"),
+		"room on a node that Karpenter removes":          removing("karpenter.sh/disrupted"),
+		"a preempted placeholder":                        func(w *world) { time.AfterFunc(time.Second, func() { w.Remove(w.placeholders()[0]) }) },
+		"an outage":                                      func(w *world) { time.AfterFunc(20*time.Second, w.Outage()) },
 	} {
 		scenario(t, name, func(_ *testing.T, w *world) {
 			arrange(w)

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/placement"
@@ -22,6 +21,8 @@ const (
 	// podLabel has the UID of the pod that a placeholder stands for, and podAnnotation its name.
 	podLabel      = "lastcall.dev/placeholder-for"
 	podAnnotation = podLabel
+	// nodeAnnotation has the Node's name, by which the chart confines an agent to its own placeholders.
+	nodeAnnotation = "lastcall.dev/placeholder-node"
 )
 
 // marks are the labels of one run's placeholders.
@@ -39,10 +40,9 @@ func (s *search) placeholder(pod *corev1.Pod, hasDisk bool) *corev1.Pod {
 			GenerateName: "lastcall-placeholder-", Namespace: s.config.namespace(s.deps),
 			Labels: labels.Merge(marks(s.call), labels.Set{podLabel: string(pod.UID), "sidecar.istio.io/inject": "false"}),
 			Annotations: map[string]string{
-				podAnnotation: placement.Name(pod), "linkerd.io/inject": "disabled",
+				podAnnotation: placement.Name(pod), nodeAnnotation: node.Name, "linkerd.io/inject": "disabled",
 			},
-			// The garbage collector removes it with the Node, whatever has become of lastcall.
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: types.UID(node.UID)}},
+			OwnerReferences: s.owners,
 		},
 		Spec: corev1.PodSpec{
 			SchedulerName: pod.Spec.SchedulerName, Tolerations: pod.Spec.Tolerations,

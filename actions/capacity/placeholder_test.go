@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 )
 
@@ -63,6 +64,16 @@ func TestPlaceholderRequestsWhatTheSchedulerSetsAside(t *testing.T) {
 	}
 }
 
+func TestAgentsPlaceholderIsOwnedByItsPodAndNotByTheNode(t *testing.T) {
+	scenario(t, "as Karpenter needs", func(t *testing.T, w *world) {
+		own := w.AddPod("a", "agent", kubetest.InNamespace(home), kubetest.OwnedBy("DaemonSet", "agent"))
+		w.deps.Role, w.deps.PodName = engine.Agent, own.Name
+		if owners := w.placeholderFor(func(*corev1.PodSpec) {}).OwnerReferences; len(owners) != 1 || owners[0].UID != own.UID {
+			t.Errorf("its owners are %+v", owners)
+		}
+	})
+}
+
 func TestPlaceholderHasItsPodsRules(t *testing.T) {
 	scenario(t, "about nodes, but not its identity", func(t *testing.T, w *world) {
 		p := w.placeholderFor(func(s *corev1.PodSpec) {
@@ -74,7 +85,7 @@ func TestPlaceholderHasItsPodsRules(t *testing.T) {
 			[]any{p.Spec.NodeSelector, p.Spec.Affinity.NodeAffinity, p.Spec.Tolerations}); diff != "" {
 			t.Error(diff)
 		}
-		if p.Labels["app"] != "" || p.Spec.ServiceAccountName != "" || p.Spec.PriorityClassName != "lastcall-placeholder" || p.OwnerReferences[0].UID != w.Node("a").UID {
+		if p.Labels["app"] != "" || p.Spec.ServiceAccountName != "" || p.Spec.PriorityClassName != "lastcall-placeholder" || len(p.OwnerReferences) > 0 {
 			t.Errorf("got %+v", p)
 		}
 	})

@@ -26,6 +26,7 @@ type search struct {
 	call   *engine.Call
 	config config
 
+	owners       []metav1.OwnerReference
 	needs        []*need
 	wait         *await.Wait
 	placeholders *await.Set[corev1.Pod]
@@ -76,6 +77,9 @@ func (s *search) survey(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := s.findOwner(ctx); err != nil {
+		return err
+	}
 	s.needs = nil
 	for _, pod := range pods {
 		owner := metav1.GetControllerOf(pod)
@@ -87,6 +91,23 @@ func (s *search) survey(ctx context.Context) error {
 			return err
 		}
 		s.needs = append(s.needs, &need{pod: placement.Name(pod), placeholder: s.placeholder(pod, disk != "")})
+	}
+	return nil
+}
+
+// findOwner ties an agent's placeholders to its pod, so that they are collected when the machine goes.
+// The Node cannot own them, since Karpenter takes such a pod for a static one and adds no room for it.
+func (s *search) findOwner(ctx context.Context) error {
+	d := s.deps
+	if d.Role != engine.Agent || d.PodName == "" || s.config.namespace(d) != d.PodNamespace {
+		return nil
+	}
+	own, err := s.pods().List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + d.PodName})
+	if err != nil {
+		return fmt.Errorf("reading the agent's own pod: %w", err)
+	}
+	for _, pod := range own {
+		s.owners = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}}
 	}
 	return nil
 }

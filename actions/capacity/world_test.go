@@ -44,7 +44,7 @@ func scenario(t *testing.T, name string, test func(*testing.T, *world)) {
 
 func (w *world) placeholders() (pods []*corev1.Pod) {
 	for _, pod := range kubetest.List[corev1.Pod](w.Cluster) {
-		if pod.Namespace == home {
+		if pod.Namespace == home && pod.Name != w.deps.PodName {
 			pods = append(pods, pod)
 		}
 	}

@@ -26,8 +26,8 @@ actions:
   node.delete:
     nodes: [delete]
   node.ready: {}
-  surge:
-    pods: [list, watch, patch]
+  surge: # OwnerReferencesPermissionEnforcement lets only those who may delete a pod change its owners
+    pods: [list, watch, patch, delete]
     pods/eviction: [create]
     persistentvolumeclaims: [get]
     replicasets.apps: [get]

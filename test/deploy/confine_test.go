@@ -38,7 +38,7 @@ agent:
 	pods := agent.Pods(l.Namespace)
 	placeholder := func(node *corev1.Node, edit func(*corev1.Pod)) *corev1.Pod {
 		return lab.NewPod(lab.PodSpec{Namespace: l.Namespace, Labels: map[string]string{"lastcall.dev/placeholder": string(node.UID)}, Edit: func(p *corev1.Pod) {
-			p.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
+			p.Annotations = map[string]string{"lastcall.dev/placeholder-node": node.Name}
 			p.Spec.AutomountServiceAccountToken = new(false)
 			edit(p)
 		}})

@@ -207,3 +207,11 @@ func TestValuesInTheManualRender(t *testing.T) {
 		t.Error("the manual has no example of values")
 	}
 }
+
+func TestWithAQueueTheAgentLeavesScaleInsToTheController(t *testing.T) {
+	t.Parallel()
+	config := render(t, `queue: {url: "https://sqs.test/1/q"}`).config(t, "agent")
+	if c := parse(t, config); len(c.Pipelines) == 0 || strings.Contains(config, string(engine.LifecycleTerminate)) {
+		t.Errorf("the agent has:\n%s", config)
+	}
+}

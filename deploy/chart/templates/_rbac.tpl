@@ -9,7 +9,7 @@
   {{- else if not (contains "/" .uses) -}}
     {{- fail (printf "a step uses %q, which is neither PLUGIN/ACTION nor one of %s" .uses (keys $permissions.actions | sortAlpha | join ", ")) -}}
   {{- end -}}
-  {{- if and (eq .uses "drain") (ne (toString $with.force) "never") -}}
+  {{- if and (eq .uses "drain") (or (ne (toString $with.force) "never") (hasKey $with "forceUnreadyAfter")) -}}
     {{- $needs = append $needs (dict "pods" (list "delete")) -}}
   {{- end -}}
   {{/* A dry run says which Deployments would go down. */}}

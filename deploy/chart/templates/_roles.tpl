@@ -10,6 +10,10 @@ Users' text is only ever data here, never a Helm template, so its {{ }} and ${ }
   {{- with get (dict "aws" "imds" "gke" "gce" "aks" "azure") .Values.preset -}}
     {{- $_ := set $own . (get $own . | default dict) -}}
   {{- end -}}
+  {{- /* A queue means AWS. Left to find that out itself, the agent would take scale-ins past the controller's limit. */ -}}
+  {{- if and (not $own) (or .Values.queue.url (hasKey .Values.controller.sources "sqs")) -}}
+    {{- $_ := set $own "imds" dict -}}
+  {{- end -}}
   {{- $_ := set $sources "agent" $own -}}
 {{- end -}}
 {{- $own := deepCopy .Values.controller.sources -}}

@@ -43,7 +43,7 @@ spec:
     - name: placeholder
       expression: >-
         request.operation != "UPDATE" && has(variables.subject.metadata.labels) && "lastcall.dev/placeholder" in variables.subject.metadata.labels &&
-        has(variables.subject.metadata.ownerReferences) && variables.subject.metadata.ownerReferences.exists(o, o.kind == "Node" && o.name == variables.node)
+        variables.subject.metadata.?annotations[?"lastcall.dev/placeholder-node"].orValue("") == variables.node
   validations:
     - expression: request.resource.resource != "nodes" || variables.subject.metadata.name == variables.node
       reason: Forbidden
