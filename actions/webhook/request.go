@@ -40,8 +40,11 @@ func defaultMessage(scope engine.Scope) message {
 	if scope.Run.Error != "" {
 		text += " (" + scope.Run.Error + ")"
 	}
-	return message{text + harm(scope), scope}
+	return message{slackText.Replace(text + harm(scope)), scope}
 }
+
+// slackText keeps an error's text from mentioning a channel or making a link.
+var slackText = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
 
 // harm names what the run's drains did to the workload, which an outcome of success does not show.
 func harm(scope engine.Scope) string {

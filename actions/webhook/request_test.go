@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"net/url"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -42,5 +43,12 @@ func TestSignatureMatchesOpenSSL(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestDefaultTextMentionsNoChannel(t *testing.T) {
+	got := defaultMessage(engine.Scope{Run: engine.RunInfo{Outcome: engine.Failure, Error: "<!channel> & <https://a.example|b>"}})
+	if !strings.HasSuffix(got.Text, "(&lt;!channel&gt; &amp; &lt;https://a.example|b&gt;)") {
+		t.Errorf("got %q", got.Text)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -61,10 +63,14 @@ which cloud it is on, and with no pipelines it uses the default ones.`,
 
 func (a *App) run(cmd *cobra.Command, f runFlags) error {
 	ctx, d := cmd.Context(), a.Deps
-	log, err := telemetry.NewLogger(cmd.ErrOrStderr(), f.logFormat, f.logLevel)
+	queue := telemetry.NewLogQueue(cmd.ErrOrStderr())
+	log, err := telemetry.NewLogger(queue, f.logFormat, f.logLevel)
 	if err != nil {
 		return err
 	}
+	defer queue.Start(func(lines int64) { log.Warn("log lines were dropped, as the log was not being read", "lines", lines) })()
+	// Otherwise the first line after the log's reader has gone would end the process.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	telemetry.RouteLibraries(log)
 	health := &daemon.EarlyHealth{}
 	d.Log, d.Health, d.DryRun = log, health, f.dryRun

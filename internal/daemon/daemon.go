@@ -102,10 +102,14 @@ func (d *Daemon) apiHealth(err error) {
 // serve runs the engine and the sources until the context ends: an agent's life, or a controller's term.
 func (d *Daemon) serve(until context.Context) {
 	ctx, stop := context.WithCancel(context.WithoutCancel(until))
+	var installation string
+	if d.Deps.Role == engine.Controller {
+		installation = d.Deps.PodNamespace + "/" + d.Lease
+	}
 	e := engine.Start(ctx, engine.Options{
 		Role: d.Deps.Role, Pipelines: d.Config.Pipelines, Store: d.Store, DryRun: d.Deps.DryRun, Log: d.Deps.Log,
 		Tracer: d.Telemetry.TracerProvider().Tracer("lastcall"), ReuseSpan: telemetry.Reuse,
-		Observe: d.Telemetry.Observe, Resolve: d.Resolve, SureToLead: d.Deps.LeaseFresh,
+		Observe: d.Telemetry.Observe, Resolve: d.Resolve, SureToLead: d.Deps.LeaseFresh, Installation: installation,
 	})
 	defer d.Store.Attach(e)()
 	d.Telemetry.CountRuns(e.Runs)
@@ -116,24 +120,12 @@ func (d *Daemon) serve(until context.Context) {
 		sources.Go(func() { source.Run(ctx, e) })
 	}
 	<-until.Done()
-	d.finishRuns(e)
+	if d.Deps.Role == engine.Agent {
+		e.Finish(placement.ShuttingDown(d.Deps.Nodes.Get(d.Deps.NodeName)))
+	}
 	stop()
 	e.Wait()
 	sources.Wait()
-}
-
-// finishRuns holds up an agent that is told to stop because its node is shutting down. The kubelet
-// does that just after the last ordinary pod has stopped, and no next process will end the run.
-func (d *Daemon) finishRuns(e *engine.Engine) {
-	running := func() bool { return e.Runs()[string(engine.StateRunning)] > 0 }
-	if d.Deps.Role != engine.Agent || !placement.ShuttingDown(d.Deps.Nodes.Get(d.Deps.NodeName)) || !running() {
-		return
-	}
-	d.Deps.Log.Info("the node is shutting down, so its runs are finished first")
-	const longest = 30 * time.Second
-	for giveUp := time.Now().Add(longest); running() && time.Now().Before(giveUp); {
-		time.Sleep(50 * time.Millisecond)
-	}
 }
 
 // agent returns the work of an agent, which goes on even if the API server is out of reach.

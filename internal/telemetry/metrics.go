@@ -44,7 +44,7 @@ func newMetrics(o Options) *metrics {
 	}
 	work := []float64{0.1, 0.5, 1, 5, 15, 30, 60, 120, 300, 900, 3600}
 
-	m.notices = counter("events_total", "Notices seen, by whether they began a run, repeated one or matched no pipeline.", "source", "type", "result", "drill")
+	m.notices = counter("events_total", "Notices seen, by whether they began a run, repeated one, matched no pipeline or were stale.", "source", "type", "result", "drill")
 	m.runs = counter("runs_total", "Runs finished, by outcome.", "pipeline", "outcome", "drill")
 	m.forced = counter("pods_forced_total", "Pods deleted past what blocked their eviction.", "blocker")
 	m.cutShort = counter("pods_cut_short_total", "Pods whose grace period was cut, and which used all that was left.").WithLabelValues()
@@ -91,6 +91,11 @@ func (m *metrics) PodForced(blocker string) { m.forced.WithLabelValues(m.names.a
 // PodCutShort implements [deps.Reporter].
 func (m *metrics) PodCutShort() { m.cutShort.Inc() }
 
+// Stale implements [deps.Reporter].
+func (m *metrics) Stale(event engine.Event) {
+	m.measure(engine.Report{Kind: engine.EventStale, Scope: engine.Scope{Event: event}})
+}
+
 // Malformed implements [deps.Health].
 func (m *metrics) Malformed(source string) { m.malformed.WithLabelValues(m.names.admit(source)).Inc() }
 
@@ -105,7 +110,7 @@ func (m *metrics) Cordoned(event engine.Event) {
 func (m *metrics) measure(r engine.Report) {
 	drill, name := strconv.FormatBool(r.Event.Drill), m.names.admit
 	switch r.Kind {
-	case engine.EventAccepted, engine.EventRepeated, engine.EventUnmatched:
+	case engine.EventAccepted, engine.EventRepeated, engine.EventUnmatched, engine.EventStale:
 		m.notices.WithLabelValues(name(r.Event.Source), name(string(r.Event.Type)), string(r.Kind), drill).Inc()
 	case engine.StepFinished:
 		if !r.Event.Drill && r.Outcome != engine.Skipped {

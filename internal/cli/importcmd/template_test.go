@@ -41,7 +41,7 @@ func render(t *testing.T, values, template string, eventType engine.EventType) s
 func TestOldTemplatesKeepWorking(t *testing.T) {
 	for _, c := range []struct{ name, values, template, want string }{
 		{"the default", "", "", `{"text":"[NTH][Instance Interruption] EventID: e-1 - Kind: SPOT_ITN - Instance: i-1 - Node: n-1 - ` +
-			`Description: a \"b\" <c>\n - Start Time: 2030-01-01 12:02:00 +0000 UTC"}`},
+			`Description: a \"b\" &lt;c>\n - Start Time: 2030-01-01 12:02:00 +0000 UTC"}`},
 		{"fields", "", "{{.Monitor}} {{.State}} {{.ProviderID}} {{.InstanceType}} {{.InstanceLifeCycle}} {{.AvailabilityZone}} {{.Region}} {{.IsManaged}}|{{.PublicIP}}",
 			"SPOT_ITN_MONITOR active aws:///a/i-1 m5.large on-demand eu-west-1a eu-west-1 false|"},
 		{"fields of a queue", queueValues, "{{.Monitor}} {{.AccountId}} {{.AutoScalingGroupName}} {{.StartTime}}", "SQS_MONITOR 123456789012 workers 2030-01-01 12:00:00 +0000 UTC"},

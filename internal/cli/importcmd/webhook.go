@@ -10,7 +10,7 @@ import (
 
 // defaultTemplate gives the message that receivers of the old handler's default are used to.
 const defaultTemplate = `{"text":"[NTH][Instance Interruption] EventID: {{ .EventID }} - Kind: {{ .Kind }} - Instance: {{ .InstanceID }} - ` +
-	`Node: {{ .NodeName }} - Description: {{ .Description }} - Start Time: {{ .StartTime }}"}`
+	`Node: {{ .NodeName }} - Description: {{ .Description | replace "<" "&lt;" }} - Start Time: {{ .StartTime }}"}`
 
 // plainHeaders are never secret. Any other may be.
 var plainHeaders = []string{"content-type", "accept", "user-agent"}
