@@ -8,14 +8,16 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/internal/cli/handlers"
 	"github.com/lastcall-dev/lastcall/internal/cli/words"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/record"
 )
 
 // few is how many names a check lists.
 const few = 5
 
-func clusterSection(nodes []*corev1.Node, unlisted error, own string) *section {
+func clusterSection(nodes []*corev1.Node, unlisted error, own string, found []*handlers.Handler) *section {
 	s := &section{Name: "cluster"}
 	switch {
 	case unlisted != nil:
@@ -27,7 +29,10 @@ func clusterSection(nodes []*corev1.Node, unlisted error, own string) *section {
 	}
 	var nameless, unreadable, held, drilled []string
 	for _, node := range nodes {
-		if node.Spec.ProviderID == "" {
+		queued := slices.ContainsFunc(found, func(h *handlers.Handler) bool {
+			return h.Config != nil && h.Role == engine.Controller && hears(h, engine.LifecycleTerminate, node)
+		})
+		if kube.Unidentified(node) && (node.Spec.ProviderID == "" || queued) {
 			nameless = append(nameless, node.Name)
 		}
 		stored, err := record.Read(node)
@@ -49,9 +54,37 @@ func clusterSection(nodes []*corev1.Node, unlisted error, own string) *section {
 			s.add(warned, name, what+" "+words.Some(nodes, few), fix)
 		}
 	}
-	warn(nameless, "provider IDs", "a queue's events cannot be matched to a Node with no spec.providerID, such as", "run the cloud controller manager, or pass the kubelet --provider-id")
+	warn(nameless, "provider IDs", "a queue's events cannot be matched to a Node whose spec.providerID names no instance, such as", "run the cloud controller manager, or pass the kubelet --provider-id")
 	warn(unreadable, "records", "the record cannot be read on", `"lastcall status NODE" says why`)
 	warn(held, "held runs", "a failed run is held on", `see "lastcall status NODE", then use "lastcall retry NODE" or "lastcall restore NODE"`)
 	warn(drilled, "drills", "a drill has not been ended on", "lastcall restore NODE")
 	return s
+}
+
+// hears reports whether a handler has a source for a type of event on a node.
+func hears(h *handlers.Handler, eventType engine.EventType, node *corev1.Node) bool {
+	source, ok := h.Source(eventType)
+	return ok && handlers.Watches(source, node)
+}
+
+// overlaps warns of the events that two controllers could both take.
+func (s *section) overlaps(found []*handlers.Handler, nodes []*corev1.Node) {
+	controllers := slices.DeleteFunc(slices.Clone(found), func(h *handlers.Handler) bool { return h.Config == nil || h.Role != engine.Controller })
+	takes := func(h *handlers.Handler, eventType engine.EventType, node *corev1.Node) bool {
+		return hears(h, eventType, node) && slices.ContainsFunc(h.Pipelines, func(p *engine.Pipeline) bool { return slices.Contains(p.Events, eventType) })
+	}
+	for i, a := range controllers {
+		for _, b := range controllers[i+1:] {
+			var shared []string
+			for _, t := range engine.EventTypes() {
+				if slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return takes(a, t, node) && takes(b, t, node) }) {
+					shared = append(shared, string(t))
+				}
+			}
+			if len(shared) > 0 {
+				s.add(warned, "controllers", fmt.Sprintf("%s and %s both handle %s, and whichever sees an event first runs it", a.Origin, b.Origin, words.Some(shared, few)),
+					"give each its own nodes with the source's nodeSelector, or keep the pipeline in only one")
+			}
+		}
+	}
 }

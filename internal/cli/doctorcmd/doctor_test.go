@@ -22,6 +22,7 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 	"github.com/lastcall-dev/lastcall/pipelines"
+	"github.com/lastcall-dev/lastcall/sources/nodeage"
 )
 
 func TestDoctorAsksForWhatTheChartGrants(t *testing.T) {
@@ -56,6 +57,7 @@ func TestRightsFollowTheSettings(t *testing.T) {
 	}{
 		"a drain may force":         {engine.Agent, "drain", `{"force":"hard-deadline"}`, right{"", "pods", "", "delete"}, true},
 		"unless it never does":      {engine.Agent, "drain", `{"force":"never"}`, right{"", "pods", "", "delete"}, false},
+		"but for unready pods":      {engine.Agent, "drain", `{"force":"never","forceUnreadyAfter":"1h"}`, right{"", "pods", "", "delete"}, true},
 		"pod addresses":             {engine.Agent, "elb.deregister", `{"podIPs":true}`, right{"", "pods", "", "list"}, true},
 		"instances only":            {engine.Agent, "elb.deregister", `{}`, right{"", "pods", "", "list"}, false},
 		"placeholders at home":      {engine.Agent, "capacity.wait", `{}`, right{"ops", "pods", "", "create"}, true},
@@ -89,7 +91,7 @@ func doctor(t *testing.T, c *kubetest.Cluster, nodeName string, paths ...string)
 	app := &cli.App{Deps: d, Actions: []*engine.Action{node.Cordon(d)}, Sources: []*engine.SourceType{engine.DefineSource(engine.SourceDefinition[engine.None]{
 		Name: "imds", Role: engine.Agent, Events: []engine.EventType{engine.SpotInterruption},
 		Open: func(engine.None) (engine.Source, error) { return deaf{&asked}, nil },
-	})}}
+	}), nodeage.New(d)}}
 	handlers.Prepare(app, c.Client(), "default", nodeName)
 	r, err := examine(t.Context(), app, options{config: handlers.Options{Paths: &paths}})
 	if err != nil {
@@ -175,5 +177,23 @@ func TestFixForAShortHookIsOneThatAutoScalingAllows(t *testing.T) {
 		{72 * time.Hour, true, "more than 48 hours"},
 	} {
 		requireTexts(t, longerHold(&engine.Pipeline{Timeout: c.timeout}, c.beats), c.want)
+	}
+}
+
+func TestControllersThatCouldBothTakeAnEventAreNamed(t *testing.T) {
+	for selector, overlap := range map[string]bool{"pool=a": true, "pool=b": false} {
+		c := kubetest.New()
+		c.AddNode("a", func(node *corev1.Node) { node.Labels = map[string]string{"pool": "a"} })
+		for name, selector := range map[string]string{"one": "pool=a", "other": selector} {
+			kubetest.Add(c, &corev1.ConfigMap{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, Labels: map[string]string{"app.kubernetes.io/name": "lastcall", "app.kubernetes.io/component": "controller"}},
+				Data:       map[string]string{"a.yaml": "sources: {nodeAge: {nodeSelector: " + selector + "}}\npipelines: [{name: old, events: [node-expiry], steps: [{uses: cordon}]}]"},
+			})
+		}
+		report, _ := doctor(t, c, "")
+		requireTexts(t, report, "controller, with ConfigMap default/one", "controller, with ConfigMap default/other")
+		if strings.Contains(report, "ConfigMap default/one and ConfigMap default/other both handle node-expiry") != overlap {
+			t.Errorf("with %s:\n%s", selector, report)
+		}
 	}
 }

@@ -94,13 +94,16 @@ func examine(ctx context.Context, app *cli.App, o options) (*report, error) {
 			}
 		}
 	}
+	o.config.SeveralControllers = true
 	found, done, err := handlers.Find(ctx, app, o.config, nodes)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
 
-	r := &report{Sections: []*section{clusterSection(nodes, unlisted, app.Deps.NodeName)}}
+	cluster := clusterSection(nodes, unlisted, app.Deps.NodeName, found)
+	cluster.overlaps(found, nodes)
+	r := &report{Sections: []*section{cluster}}
 	for _, h := range found {
 		e := newExam(app, h, o, nodes)
 		e.run(ctx)

@@ -158,7 +158,7 @@ func (e *exam) hook(ctx context.Context, group string, node *corev1.Node, eventT
 		// A plan with no details has found no hook to act on.
 		switch plan, err := planStep(ctx, sample.Scope(event, node, p), step); {
 		case err != nil || len(plan.Warnings) == 0:
-		case len(plan.Details) == 0 && eventType == engine.LifecycleLaunch:
+		case len(plan.Details) == 0 && (eventType == engine.LifecycleLaunch || strings.Contains(plan.Warnings[0], "belongs to EKS")):
 			e.add(skipped, name, plan.Warnings[0], "if one of them is meant for lastcall, list it in hookNames")
 			return
 		case len(plan.Details) == 0:

@@ -25,7 +25,7 @@ var actionGrants = map[string]grants{
 	},
 	"node.delete": {"nodes": {"delete"}},
 	"surge": {
-		"pods": {"list", "watch", "patch"}, "pods/eviction": {"create"}, "persistentvolumeclaims": {"get"},
+		"pods": {"list", "watch", "patch", "delete"}, "pods/eviction": {"create"}, "persistentvolumeclaims": {"get"},
 		"replicasets.apps": {"get"}, "deployments.apps": {"get", "list", "watch"}, "poddisruptionbudgets.policy": {"list"},
 	},
 	"volumes.wait": {"pods": {"list", "watch"}, "persistentvolumeclaims": {"get"}, "volumeattachments.storage.k8s.io": {"list", "watch"}},
@@ -62,14 +62,14 @@ func needsOf(config *pipelines.Config, namespace, lease string) []need {
 	}
 	for _, step := range config.Steps {
 		var with struct {
-			Force, Namespace string
-			PodIPs           bool
+			Force, Namespace, ForceUnreadyAfter string
+			PodIPs                              bool
 		}
 		_ = json.Unmarshal(step.Settings.JSON, &with) // a plugin's settings may be of any shape, and are not used
 		action := step.Action.Name
 		add(action, "", "", actionGrants[action])
 		switch {
-		case action == "drain" && with.Force != "never":
+		case action == "drain" && (with.Force != "never" || with.ForceUnreadyAfter != ""):
 			add(action, "", "", grants{"pods": {"delete"}})
 		case action == "elb.deregister" && with.PodIPs:
 			add(action, "", "", grants{"pods": {"list"}})

@@ -95,7 +95,7 @@ func (s *session) restore(ctx context.Context, e ending) (*restoration, error) {
 		r.Ended = []runview.Run{}
 		for i := range stored.Runs {
 			if run := &stored.Runs[i]; e.covers(run) {
-				run.Ended, run.Why = time.Now().UTC(), "an operator ran lastcall restore"
+				run.Ended, run.Why = s.client.Now(), "an operator ran lastcall restore"
 				r.Ended = append(r.Ended, runview.Of(s.node, *run))
 			}
 		}
@@ -181,7 +181,9 @@ func (s *session) revert(ctx context.Context, r *restoration) error {
 	const unrecorded = 5 * time.Minute
 	err := s.amend(ctx, func(node *corev1.Node, stored *engine.Record) error {
 		r.look(node, stored)
-		fresh := slices.ContainsFunc(stored.Undo, func(u engine.UndoEntry) bool { return findRun(stored, u.Run) == nil && time.Since(u.At) < unrecorded })
+		fresh := slices.ContainsFunc(stored.Undo, func(u engine.UndoEntry) bool {
+			return findRun(stored, u.Run) == nil && s.client.Now().Sub(u.At) < unrecorded
+		})
 		isEdit := func(u engine.UndoEntry) bool { return len(u.Edit) > 0 }
 		if len(r.Blocking) > 0 || fresh || !slices.ContainsFunc(stored.Undo, isEdit) {
 			return errNoChange

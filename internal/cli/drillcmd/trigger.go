@@ -80,7 +80,7 @@ func (d *drill) run(ctx context.Context, s *session) error {
 		if slices.ContainsFunc(stored.Runs, func(r engine.RunRecord) bool { return r.Live() && r.Event.Drill && r.Event.Type == d.request.Type }) {
 			return fmt.Errorf(`node %[1]s has a %[2]s drill already: see "lastcall status %[1]s", and end it with "lastcall restore %[1]s"`, s.node, d.request.Type)
 		}
-		event := d.event(current)
+		event := d.event(current, s.client.Now())
 		f.run = engine.RunRecord{
 			ID: id, Event: event, Seen: event.NoticeTime, For: d.role, Destructive: d.destructive,
 			Notices: []engine.Notice{{Source: drillSource, Deadline: event.Deadline}},
@@ -108,8 +108,8 @@ func (d *drill) run(ctx context.Context, s *session) error {
 	return f.conclude(ctx, d.restore)
 }
 
-func (d *drill) event(node *corev1.Node) engine.Event {
-	event := d.request.Event(node, pipelines.Source{}, time.Now())
+func (d *drill) event(node *corev1.Node, now time.Time) engine.Event {
+	event := d.request.Event(node, pipelines.Source{}, now)
 	event.Drill, event.Source, event.Description = true, drillSource, "a drill, started with lastcall trigger"
 	if latest := event.NoticeTime.Add(longestNotice); d.request.Deadline == nil && event.Deadline.After(latest) {
 		event.Deadline = latest
@@ -131,7 +131,7 @@ func (d *drill) confirm(ctx context.Context, s *session, node *corev1.Node) erro
 		pods = "its " + cli.Count(len(all), "pod")
 	}
 	s.say("This runs the %s pipeline on %s for real, and may evict %s.", d.request.Type, s.node, pods)
-	if event := d.event(node); !event.Deadline.IsZero() {
+	if event := d.event(node, time.Now()); !event.Deadline.IsZero() {
 		s.say("To meet the deadline of %s it may delete pods in spite of their disruption budgets.", words.Duration(event.Deadline.Sub(event.NoticeTime)))
 	}
 	if d.destructive {

@@ -61,6 +61,8 @@ type Options struct {
 	Paths     *[]string
 	Namespace string
 	Role      engine.Role
+	// SeveralControllers takes every controller that is installed, where otherwise one has to be chosen.
+	SeveralControllers bool
 }
 
 // Flags adds the flags that choose a configuration.

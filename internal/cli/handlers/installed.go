@@ -37,6 +37,9 @@ func (in *Installation) Covers(node *corev1.Node) bool {
 	})
 }
 
+// releaseLabel tells two installations in one namespace apart.
+const releaseLabel = "app.kubernetes.io/instance"
+
 // selector matches the ConfigMap and the pods of one role.
 func selector(role engine.Role) string {
 	return "app.kubernetes.io/name=lastcall,app.kubernetes.io/component=" + string(role)
@@ -54,18 +57,19 @@ func installed(ctx context.Context, app *cli.App, o Options, options pipelines.O
 			return nil, "you may not list ConfigMaps to find an installed one (try --namespace or --config)", nil
 		case err != nil:
 			return nil, "", fmt.Errorf("looking for the installed configuration: %w", err)
-		case len(all) == 0:
-			continue
-		case len(all) > 1:
+		case len(all) > 1 && (role == engine.Agent || !o.SeveralControllers):
 			var names []string
 			for _, m := range all {
 				names = append(names, m.Namespace+"/"+m.Name)
 			}
 			return nil, "", fmt.Errorf("the %s has several configurations (%s): choose one with --namespace or --config", role, words.Some(names, 5))
 		}
-		in := &Installation{Role: role, Namespace: all[0].Namespace, Name: all[0].Name, ServiceAccount: all[0].Annotations["lastcall.dev/service-account"]}
-		in.Pods, in.PodsErr = app.Deps.Kube.Pods(in.Namespace).List(ctx, selection)
-		found = append(found, parse(ctx, app, all[0], in, options))
+		for _, m := range all {
+			in := &Installation{Role: role, Namespace: m.Namespace, Name: m.Name, ServiceAccount: m.Annotations["lastcall.dev/service-account"]}
+			in.Pods, in.PodsErr = app.Deps.Kube.Pods(in.Namespace).List(ctx, selection)
+			in.Pods = slices.DeleteFunc(in.Pods, func(pod *corev1.Pod) bool { return pod.Labels[releaseLabel] != m.Labels[releaseLabel] })
+			found = append(found, parse(ctx, app, m, in, options))
+		}
 	}
 	if o.Namespace != "" {
 		return found, "none is installed in namespace " + o.Namespace, nil
