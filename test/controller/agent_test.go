@@ -129,3 +129,15 @@ func TestControllerKeepsAliveAndCompletesTheHookOfAnAgentThatDied(t *testing.T) 
 	r.awaitOutcome(m, engine.LifecycleTerminate, engine.Success)
 	r.wantWebhooks(m.node + " lifecycle-terminate success")
 }
+
+func TestAgentWithNoIAMRoleDrainsForAScaleInAndSaysWhatItCouldNotDo(t *testing.T) {
+	r := newRig(t, time.Hour)
+	m := r.machine(fleet{})
+	// The SDK then asks the stand-in metadata service for the instance's role, and there is none.
+	r.env = append(r.env, "AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=", "AWS_EC2_METADATA_DISABLED=false")
+	agent, metadata := r.agent(m, "")
+	metadata.Set(imds.LifecyclePath, "Terminated")
+	r.AwaitGone(m.pods...)
+	r.awaitOutcome(m, engine.LifecycleTerminate, engine.Success)
+	r.awaitLog(agent, "has no IAM role")
+}

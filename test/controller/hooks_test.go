@@ -31,12 +31,7 @@ func TestFailedStepKeepsItsHookAliveAndItsSlotTaken(t *testing.T) {
 	r.wantUntouched(next)
 	r.wantWebhooks(failing.node + " lifecycle-terminate failure")
 
-	binary, err := lab.Binary()
-	lab.Check(t, err)
-	retry := lab.Start(t, lab.Command{Program: binary, Args: []string{"retry", failing.node, "--kubeconfig", r.Admin.Kubeconfig}})
-	if code, err := retry.Wait(t.Context()); code != 0 || err != nil {
-		t.Fatalf("lastcall retry: exit status %d, error %v", code, err)
-	}
+	r.lastcall("retry", failing.node)
 	r.awaitCompleted(failing)
 	r.awaitCompleted(next)
 }
@@ -226,4 +221,35 @@ func TestNodeThatIsDeletedInMidDrainDoesNotWaitOutItsHook(t *testing.T) {
 	_, err = r.Kubectl(t.Context(), "", "delete", "pods", "--all", "--force", "--namespace", r.Namespace)
 	lab.Check(t, err)
 	r.awaitCompleted(m)
+}
+
+func TestHookThatIsNotActiveYetIsStillKeptAliveAndCompleted(t *testing.T) {
+	r := newRig(t, time.Hour)
+	r.cloud.AddGroup(standin.Group{
+		Name: "slow", Tags: map[string]string{groupTag: "owned"}, ActiveAfter: 3 * time.Second, Hooks: []standin.Hook{{Name: "drain", Queue: r.queue}},
+	})
+	empty := r.machine(fleet{group: "slow"})
+	held, budget := r.machine(fleet{group: "slow", pod: guarded.pod}), r.Budget("db")
+	r.leader(lab.HandlerOptions{Config: r.config(strings.Replace(notifying, "limit: 1", "limit: 2", 1))})
+	r.cloud.Terminate(empty.id)
+	r.cloud.Terminate(held.id)
+	r.awaitHeartbeat(held.id, time.Now())
+	r.Allow(budget, 1)
+	r.awaitCompleted(empty)
+	r.awaitCompleted(held)
+}
+
+func TestNodeIsGivenBackAfterItsRootVolumeIsReplaced(t *testing.T) {
+	r := newRig(t, time.Hour)
+	r.cloud.AddGroup(standin.Group{Name: "refreshed", Tags: map[string]string{groupTag: "owned"}, Hooks: []standin.Hook{{Name: "drain"}}})
+	m := r.machine(fleet{group: "refreshed"})
+	r.leader(lab.HandlerOptions{Config: r.config("")})
+	r.cloud.Terminate(m.id)
+	r.queue.Send(standin.Lifecycle{Instance: m.id, Group: "refreshed", Hook: "drain", Token: r.hook(m.id).Token, Action: "ReplaceRootVolume"}.EventBridge())
+	r.awaitCompleted(m)
+	if run := r.awaitOutcome(m, engine.LifecycleTerminate, engine.Success); run.Event.Effect != engine.EffectReboot {
+		t.Errorf("the effect is %s", run.Event.Effect)
+	}
+	lab.Check(t, r.Kubelet.RebootNode(t.Context(), m.node))
+	r.AwaitCordon(m.node, false)
 }

@@ -68,6 +68,11 @@ type rig struct {
 // newRig has one group, workers, whose termination hook has the given heartbeat timeout.
 func newRig(t *testing.T, hookTimeout time.Duration) *rig {
 	t.Parallel()
+	return rigAlone(t, hookTimeout)
+}
+
+// rigAlone is for a test that no other may run beside.
+func rigAlone(t *testing.T, hookTimeout time.Duration) *rig {
 	r := &rig{Lab: lab.New(t), t: t, cloud: standin.New(), webhook: lab.NewWebhook(t)}
 	r.queue = r.cloud.AddQueue("lastcall", standin.QueueOptions{})
 	r.env = append(standin.Env(r.serve(r.cloud)), "HOOK="+r.webhook.URL)
@@ -171,6 +176,18 @@ func (r *rig) standby(options lab.HandlerOptions) *lab.Handler {
 	h := r.start(options)
 	r.awaitLog(h, "standing by")
 	return h
+}
+
+// lastcall runs a command that must succeed, and returns its output.
+func (r *rig) lastcall(args ...string) string {
+	r.t.Helper()
+	binary, err := lab.Binary()
+	lab.Check(r.t, err)
+	p := lab.Start(r.t, lab.Command{Program: binary, Args: args, Env: []string{"KUBECONFIG=" + r.Admin.Kubeconfig}})
+	if code, err := p.Wait(r.t.Context()); code != 0 || err != nil {
+		r.t.Fatalf("lastcall %q: exit status %d, error %v", args, code, err)
+	}
+	return p.Stdout()
 }
 
 // peek returns a request's body, and leaves it to be read again.

@@ -158,6 +158,7 @@ func (cp *ControlPlane) startAPIServer(ctx context.Context, etcd string, opts Co
 	network := []string{
 		"--bind-address=" + loopback, "--advertise-address=" + loopback, "--endpoint-reconciler-type=none",
 		// Each of these relies on a controller that may not be running.
+		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
 	}
 	if opts.NodesReachAt != "" {

@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -126,8 +127,24 @@ func (p *Process) Freeze() { p.Signal(syscall.SIGSTOP) }
 // Thaw resumes a frozen process.
 func (p *Process) Thaw() { p.Signal(syscall.SIGCONT) }
 
+// StopReading leaves the process's output in its pipe, until resume is called or the process is killed.
+func (p *Process) StopReading() (resume func()) {
+	reading := make(chan struct{})
+	stall := &stall{over: reading, end: sync.OnceFunc(func() { close(reading) })}
+	p.logs.stall.Store(stall)
+	return stall.end
+}
+
+type stall struct {
+	over <-chan struct{}
+	end  func()
+}
+
 // Kill is kill -9. It returns once the process is gone.
 func (p *Process) Kill() {
+	if stall := p.logs.stall.Load(); stall != nil {
+		stall.end()
+	}
 	p.Signal(syscall.SIGKILL)
 	<-p.done
 }
@@ -210,14 +227,18 @@ func get(ctx context.Context, client *http.Client, url string) ([]byte, error) {
 
 // logBuffer keeps the latest output, at least maxLog/2 bytes of it.
 type logBuffer struct {
-	mu  sync.Mutex
-	buf bytes.Buffer
-	tee io.Writer
+	mu    sync.Mutex
+	buf   bytes.Buffer
+	tee   io.Writer
+	stall atomic.Pointer[stall]
 }
 
 const maxLog = 32 << 20
 
 func (b *logBuffer) Write(data []byte) (int, error) {
+	if stall := b.stall.Load(); stall != nil {
+		<-stall.over
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.buf.Len() > maxLog {

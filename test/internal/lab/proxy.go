@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -23,6 +24,7 @@ type Proxy struct {
 	server  *http.Server
 	backend *httputil.ReverseProxy
 	calls   journal[Call]
+	conns   sync.Map // of *severableConn
 
 	mu        sync.Mutex
 	hung      chan struct{} // closed by Restore; nil when not hung
@@ -61,6 +63,13 @@ func (cp *ControlPlane) StartProxy(user *User) (*Proxy, error) {
 	p.up, p.cut = context.WithCancel(context.Background())
 	p.server = newServer(http.HandlerFunc(p.forward))
 	p.server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	p.server.ConnState = func(conn net.Conn, state http.ConnState) {
+		if conn = conn.(*tls.Conn).NetConn(); state == http.StateClosed {
+			p.conns.Delete(conn)
+		} else {
+			p.conns.Store(conn, nil)
+		}
+	}
 	host, err := serve(p.server)
 	if err == nil {
 		p.User, err = cp.newUser(user.Name, host, user.Config.BearerToken)
@@ -94,6 +103,13 @@ func (p *Proxy) Hang() {
 	defer p.mu.Unlock()
 	if p.hung == nil {
 		p.hung = make(chan struct{})
+	}
+}
+
+// Sever makes the open connections go dead with no reset, as when a load balancer forgets them. New ones work.
+func (p *Proxy) Sever() {
+	for conn := range p.conns.Range {
+		conn.(*severableConn).severed.Store(true)
 	}
 }
 

@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -24,11 +26,39 @@ func serve(server *http.Server) (string, error) {
 		return "", fmt.Errorf("listening on loopback: %w", err)
 	}
 	if server.TLSConfig != nil {
-		go func() { _ = server.ServeTLS(l, "", "") }()
+		go func() { _ = server.ServeTLS(severable{l}, "", "") }()
 		return "https://" + l.Addr().String(), nil
 	}
 	go func() { _ = server.Serve(l) }()
 	return "http://" + l.Addr().String(), nil
+}
+
+type severable struct{ net.Listener }
+
+func (l severable) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return &severableConn{Conn: conn}, err
+}
+
+// severableConn loses all that is sent either way once it is severed, and stays open.
+type severableConn struct {
+	net.Conn
+	severed atomic.Bool
+}
+
+func (c *severableConn) Read(data []byte) (int, error) {
+	for {
+		if n, err := c.Conn.Read(data); err != nil || !c.severed.Load() {
+			return n, err
+		}
+	}
+}
+
+func (c *severableConn) Write(data []byte) (int, error) {
+	if c.severed.Load() {
+		return len(data), nil
+	}
+	return c.Conn.Write(data)
 }
 
 // journal is a list that is safe for concurrent use.
