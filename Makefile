@@ -57,7 +57,7 @@ bench: ## Measure latency, storms and memory on a real control plane
 	@$(call binaries,linux/$(shell $(GO) env GOARCH))
 	LASTCALL_BIN=$(DIST)/build/linux/$(shell $(GO) env GOARCH)/lastcall go run ./test/bench $(ARGS)
 
-soak: ## Run half an hour of terminations under faults
+soak: ## Run 5,000 terminations under faults
 	@hack/tools.sh cluster
 	go run ./test/soak $(ARGS)
 

@@ -5,8 +5,14 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
+	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/record"
 	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 )
@@ -46,13 +52,14 @@ func (l *lane) run(ctx, sending context.Context, note func(name string)) error {
 
 // lanes returns the faults for the rounds with a veteran, or for those before.
 func (w *world) lanes(seed uint64, spareLeader bool) []*lane {
-	processes := w.leaderFaults()
+	processes, api := w.leaderFaults(), w.apiFaults()
 	if spareLeader {
-		processes = w.bystanderFaults()
+		// A record goes with its Node unless the leader lives to carry it over.
+		processes, api = w.bystanderFaults(), append(api, fault{"Nodes registered again", w.registerAgain})
 	}
 	lanes := []*lane{
 		{faults: processes, least: 2 * time.Second, most: 6 * time.Second},
-		{faults: []fault{{"API server frozen", w.freezeAPI}}, least: 10 * time.Second, most: 35 * time.Second},
+		{faults: api, least: 8 * time.Second, most: 20 * time.Second},
 		{faults: w.serviceFaults(), least: 2 * time.Second, most: 8 * time.Second},
 	}
 	for i, l := range lanes {
@@ -87,14 +94,9 @@ func (w *world) leaderFaults() []fault {
 			f.replicas[i].Kill()
 			return f.replace(ctx, i, f.replicas[i].Options.PodName)
 		}),
-		w.ofLeader("leader shut down", func(ctx context.Context, i int) error {
-			grace, cancel := context.WithTimeout(ctx, 30*time.Second)
-			defer cancel()
-			if _, err := f.replicas[i].Terminate(grace); err != nil {
-				return err
-			}
-			return f.replace(ctx, i, "")
-		}),
+		w.logFault(),
+		w.ofLeader("leader shut down", f.shutDown),
+		w.ofLeader("configuration changed", func(ctx context.Context, _ int) error { return f.rollOut(ctx) }),
 		// It wakes up believing that it still leads.
 		w.ofLeader("leader frozen past its Lease", func(ctx context.Context, i int) error {
 			f.replicas[i].Freeze()
@@ -109,6 +111,7 @@ func (w *world) bystanderFaults() []fault {
 	f := w.fleet
 	return []fault{
 		w.pluginFault(),
+		w.logFault(),
 		w.ofLeader("standby killed", func(ctx context.Context, leader int) error {
 			i := (leader + 1) % len(f.replicas)
 			if f.replicas[i] == f.veteran {
@@ -122,6 +125,59 @@ func (w *world) bystanderFaults() []fault {
 
 func (w *world) pluginFault() fault {
 	return w.ofLeader("plugin killed", func(ctx context.Context, i int) error { return killPlugin(ctx, w.fleet.replicas[i]) })
+}
+
+func (w *world) logFault() fault {
+	return w.ofLeader("log not read", func(ctx context.Context, i int) error {
+		defer w.fleet.replicas[i].StopReading()()
+		pause(ctx, 20*time.Second)
+		return nil
+	})
+}
+
+func (w *world) apiFaults() []fault {
+	admission := func(begin func()) func(context.Context, *rand.Rand) error {
+		return func(ctx context.Context, r *rand.Rand) error {
+			begin()
+			defer w.evictions.Admit()
+			pause(ctx, between(r, 2*time.Second, 8*time.Second))
+			return nil
+		}
+	}
+	return []fault{
+		{"API server frozen", w.freezeAPI},
+		{"evictions refused", admission(w.evictions.Deny)},
+		{"evictions hanging", admission(w.evictions.Hang)},
+		{"connections dead", func(ctx context.Context, _ *rand.Rand) error {
+			w.proxy.Sever()
+			pause(ctx, 6*time.Second)
+			return nil
+		}},
+	}
+}
+
+// registerAgain deletes the Nodes that have a run under way, and creates each as its kubelet would.
+func (w *world) registerAgain(ctx context.Context, _ *rand.Rand) error {
+	w.deleting.Lock()
+	defer w.deleting.Unlock()
+	nodes := w.plane.Client.Nodes()
+	for _, node := range w.nodes.All() {
+		stored, _ := record.Read(node) // one that cannot be read has no runs
+		if !slices.ContainsFunc(stored.Runs, func(run engine.RunRecord) bool { return run.Progress.State == engine.StateRunning }) {
+			continue
+		}
+		again := lab.NewNode(lab.NodeSpec{Name: node.Name, Labels: node.Labels})
+		again.Status.NodeInfo.BootID = node.Status.NodeInfo.BootID
+		err := nodes.Delete(ctx, node.Name, metav1.DeleteOptions{})
+		if err == nil {
+			w.diary.Info("registering again", "node", node.Name)
+			_, err = nodes.Create(ctx, again)
+		}
+		if absentIsFine(err) != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // freezeAPI is sometimes shorter than the Lease, and sometimes longer.
@@ -148,9 +204,43 @@ func (w *world) serviceFaults() []fault {
 			w.queue.Duplicate()
 			return nil
 		}},
+		{"stale notices sent to healthy nodes", func(context.Context, *rand.Rand) error {
+			for _, m := range w.healthy {
+				m.sendStale(w)
+			}
+			return nil
+		}},
+		{"old messages replayed", func(_ context.Context, r *rand.Rand) error {
+			for _, body := range w.notices.some(r, 10) {
+				w.queue.Send(body)
+			}
+			return nil
+		}},
 		{"webhook refused", func(context.Context, *rand.Rand) error {
 			w.webhook.Script(lab.Reply{Status: http.StatusServiceUnavailable}, lab.Reply{Status: http.StatusTooManyRequests})
 			return nil
 		}},
 	}
+}
+
+// archive keeps the notices that were sent.
+type archive struct {
+	mu     sync.Mutex
+	bodies []string
+}
+
+func (a *archive) add(body string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.bodies = append(a.bodies, body)
+}
+
+// some picks among the last hundred, of which several are still under way.
+func (a *archive) some(r *rand.Rand, count int) (bodies []string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for range min(count, len(a.bodies)) {
+		bodies = append(bodies, a.bodies[len(a.bodies)-1-r.IntN(min(100, len(a.bodies)))])
+	}
+	return bodies
 }

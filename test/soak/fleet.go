@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -19,8 +20,17 @@ type fleet struct {
 	options  lab.HandlerOptions
 	replicas [3]*lab.Handler
 	pods     int
+	// rollouts chooses among the configurations.
+	rollouts int
 	// veteran, once chosen, is spared and kept in the lead.
 	veteran *lab.Handler
+}
+
+// configurations fill in soak.yaml. The last is a mistake: it has no pipeline for maintenance.
+var configurations = [][]string{
+	{"SPOT_PIPELINE=spot", "MAINTENANCE_EVENT=scheduled-maintenance", "START_BEFORE=1h"},
+	{"SPOT_PIPELINE=renamed", "MAINTENANCE_EVENT=scheduled-maintenance", "START_BEFORE=5m"},
+	{"SPOT_PIPELINE=spot", "MAINTENANCE_EVENT=node-expiry", "START_BEFORE=1h"},
 }
 
 func (f *fleet) start(ctx context.Context) error {
@@ -44,11 +54,30 @@ func (f *fleet) close() {
 // replace starts a replica in the place of one that has ended: in the pod of that name, else in a new one.
 func (f *fleet) replace(ctx context.Context, i int, pod string) (err error) {
 	options := f.options
+	options.Env = slices.Concat(options.Env, configurations[f.rollouts%len(configurations)])
 	if options.PodName = pod; pod == "" {
 		f.pods++
 		options.PodName = fmt.Sprint("replica-", f.pods)
 	}
 	f.replicas[i], err = lab.StartHandler(ctx, options)
+	return err
+}
+
+// shutDown replaces a replica as the deletion of its pod would.
+func (f *fleet) shutDown(ctx context.Context, i int) error {
+	grace, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	if _, err := f.replicas[i].Terminate(grace); err != nil {
+		return err
+	}
+	return f.replace(ctx, i, "")
+}
+
+func (f *fleet) rollOut(ctx context.Context) (err error) {
+	f.rollouts++
+	for i := range f.replicas {
+		err = errors.Join(err, f.shutDown(ctx, i))
+	}
 	return err
 }
 

@@ -23,6 +23,8 @@ import (
 type kind struct {
 	name               string
 	spot, hook, joined bool
+	// refused says that its cordon is, so that its run must fail, and drain it all the same.
+	refused bool
 }
 
 var (
@@ -30,8 +32,16 @@ var (
 	scaleIn  = kind{name: "scale-in", hook: true, joined: true}
 	both     = kind{name: "spot during a scale-in", spot: true, hook: true, joined: true}
 	nodeless = kind{name: "scale-in with no Node", hook: true}
-	mix      = []kind{spot, spot, spot, spot, scaleIn, scaleIn, scaleIn, scaleIn, both, nodeless}
+	refused  = kind{name: "spot with its cordon refused", spot: true, joined: true, refused: true}
+	mix      = []kind{spot, spot, spot, refused, scaleIn, scaleIn, scaleIn, scaleIn, both, nodeless}
 )
+
+func (k kind) outcome() engine.Outcome {
+	if k.refused {
+		return engine.Failure
+	}
+	return engine.Success
+}
 
 func (k kind) events() (types []engine.EventType) {
 	if k.spot {
@@ -92,7 +102,11 @@ func (m *machine) create(ctx context.Context, w *world) (err error) {
 	if !m.joined {
 		return nil
 	}
-	if _, err := w.plane.CreateNodes(ctx, lab.NodeSpec{Name: m.name}); err != nil {
+	node := lab.NodeSpec{Name: m.name}
+	if m.refused {
+		node.Labels = map[string]string{neverCordoned: ""}
+	}
+	if _, err := w.plane.CreateNodes(ctx, node); err != nil {
 		return err
 	}
 	var pods []lab.PodSpec
@@ -112,6 +126,7 @@ func (m *machine) create(ctx context.Context, w *world) (err error) {
 func (m *machine) terminate(ctx context.Context, w *world) error {
 	m.noticed = time.Now()
 	notice := m.announce(w)
+	w.notices.add(notice)
 	if m.repeatAfter > 0 {
 		time.AfterFunc(m.repeatAfter, func() { w.queue.Send(standin.SNS(notice)) })
 	}
@@ -129,6 +144,8 @@ func (m *machine) terminate(ctx context.Context, w *world) error {
 	if !m.joined {
 		return nil
 	}
+	w.deleting.RLock()
+	defer w.deleting.RUnlock()
 	return lab.Poll(ctx, func() error {
 		err := absentIsFine(w.plane.Client.Nodes().Delete(ctx, m.name, metav1.DeleteOptions{}))
 		if m.budget != nil {

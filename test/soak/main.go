@@ -1,6 +1,6 @@
 // Command soak sends many terminations through three controller
 // replicas on a real control plane, while things break around them. It fails if
-// a termination is mishandled, or if the long-lived replica grows.
+// a termination is mishandled, a healthy node is harmed, or the long-lived replica grows.
 //
 // It goes in rounds, each of which settles before the next. In the early ones
 // leaders are killed. In the rest one replica, the veteran, is spared and kept
@@ -31,10 +31,10 @@ type options struct {
 
 func main() {
 	var o options
-	flag.IntVar(&o.count, "count", 1980, "how many machines to terminate")
+	flag.IntVar(&o.count, "count", 5000, "how many machines to terminate")
 	flag.IntVar(&o.rounds, "rounds", 33, "how many rounds to spread them over")
 	flag.Uint64Var(&o.seed, "seed", 0, "decides the terminations and the order of faults (default: random)")
-	flag.DurationVar(&o.pace, "pace", 700*time.Millisecond, "the mean time between terminations")
+	flag.DurationVar(&o.pace, "pace", 300*time.Millisecond, "the mean time between terminations")
 	flag.BoolVar(&o.keepLogs, "keep-logs", false, "keep the replicas' logs even if all goes well")
 	flag.Parse()
 	if flag.Arg(0) == "plugin" {

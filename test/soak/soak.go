@@ -49,7 +49,7 @@ func (s *soak) play(ctx context.Context) error {
 		if err := s.round(ctx, s.count*(round+1)/s.rounds-len(s.machines), lanes); err != nil {
 			return fmt.Errorf("round %d: %w", round+1, err)
 		}
-		s.problems = judge(s.gather(s.machines))
+		s.problems = append(judge(s.gather(s.machines)), s.judgeHealthy()...)
 		state := "leaders are being killed"
 		if len(s.sizes) > 0 {
 			state = "veteran: " + s.sizes[len(s.sizes)-1].String()
@@ -127,7 +127,7 @@ func (s *soak) noteFault(name string) {
 	s.diary.Info("FAULT", "what", name)
 }
 
-// awaitRest waits until the queue is empty and no replica has a run in hand.
+// awaitRest waits until the queue is empty and no replica has a run in hand, but for next week's maintenance.
 func (s *soak) awaitRest(ctx context.Context) error {
 	resting, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -140,7 +140,7 @@ func (s *soak) awaitRest(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if n := metrics.Sum("lastcall_runs"); n > 0 {
+			if n := metrics.Sum("lastcall_runs"); n > min(metrics.Sum("lastcall_runs", "state", "waiting"), healthyMachines) {
 				return fmt.Errorf("%s still has %.0f runs", r.Options.PodName, n)
 			}
 		}

@@ -20,12 +20,22 @@ stepGroups:
           outcome: "{{ .run.outcome }}"
           worked: "{{ .steps.work.outputs.instance }}"
 pipelines:
-  - name: spot
+  - name: ${SPOT_PIPELINE}
     events: [spot-interruption]
     steps:
       - include: empty
     finally:
       - include: report
+  - name: maintenance
+    events: ["${MAINTENANCE_EVENT}"]
+    startBefore: ${START_BEFORE}
+    steps:
+      - include: empty
+  - name: off
+    events: [instance-state-change]
+    if: event.attributes[?"state"].orValue("") == "stopped"
+    steps:
+      - include: empty
   - name: scale-in
     events: [lifecycle-terminate]
     timeout: 10m

@@ -119,7 +119,7 @@ func (e evidence) judgeRuns() (problems []string) {
 		case len(runs) != 1:
 			fail("has %d recorded runs", len(runs))
 			continue
-		case runs[0].Progress.Outcome != engine.Success || runs[0].Progress.Finished.IsZero():
+		case runs[0].Progress.Outcome != e.outcome() || runs[0].Progress.Finished.IsZero():
 			fail("is recorded as %s, outcome %q: %s", runs[0].Progress.State, runs[0].Progress.Outcome, runs[0].Progress.Message)
 		}
 		reported := false
@@ -131,13 +131,13 @@ func (e evidence) judgeRuns() (problems []string) {
 			if e.joined && r.Run != runs[0].ID {
 				fail("had a second run, %s", r.Run)
 			}
-			if e.joined && r.Outcome != engine.Success {
+			if e.joined && r.Outcome != e.outcome() {
 				fail("was reported as %s", r.Outcome)
 			}
-			reported = reported || r.Outcome == engine.Success && r.Worked == e.instance
+			reported = reported || r.Outcome == e.outcome() && r.Worked == e.instance
 		}
 		if !reported {
-			fail("has no webhook that tells of success and the plugin's output")
+			fail("has no webhook that tells of its outcome and the plugin's output")
 		}
 	}
 	return problems

@@ -5,7 +5,10 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/record"
 	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 )
@@ -60,6 +63,7 @@ func TestVerdictCatchesEachBrokenPromise(t *testing.T) {
 		{"finally is lost", "no webhook", func(e *evidence) { e.reports = nil }},
 		{"the plugin's output is lost", "no webhook", func(e *evidence) { e.reports[0].Worked = "" }},
 		{"a duplicate starts a run", "second run", again(func(r *report) { r.Run = "other" })},
+		{"a refused cordon is hushed up", "is recorded as", func(e *evidence) { e.refused = true }},
 		{"a false alarm follows", "reported as lost", again(func(r *report) { r.Outcome = engine.Lost })},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -75,4 +79,19 @@ func TestVerdictCountsScaleInsThatOverlapInAGroup(t *testing.T) {
 	requireVerdict(t, judge(all), "3 machines of group draining at once")
 	all[2].group = "another"
 	requireVerdict(t, judge(all), "")
+}
+
+func TestVerdictCatchesHarmToAHealthyMachine(t *testing.T) {
+	for want, spoil := range map[string]func(*corev1.Node, *lab.Fate){
+		"":                  func(*corev1.Node, *lab.Fate) {},
+		"cordoned":          func(n *corev1.Node, _ *lab.Fate) { n.Spec.Unschedulable = true },
+		"signalled":         func(_ *corev1.Node, pod *lab.Fate) { pod.Signalled = at(0) },
+		"should be waiting": func(n *corev1.Node, _ *lab.Fate) { n.Annotations = nil },
+	} {
+		node, pod := lab.NewNode(lab.NodeSpec{Annotations: map[string]string{
+			record.Annotation: `{"version":1,"runs":[{"id":"a","event":{"type":"scheduled-maintenance"},"progress":{"state":"waiting"}}]}`,
+		}}), lab.Fate{}
+		spoil(node, &pod)
+		requireVerdict(t, []string{harmTo(node, pod)}, want)
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/lastcall-dev/lastcall/internal/kube"
@@ -20,7 +21,7 @@ import (
 var config string
 
 const (
-	groups = 3
+	groups = 6
 	// limit is how many machines of a group may scale in at once.
 	limit = 2
 	// hookTimeout is short enough that a hook which waits for a slot through a failover needs its heartbeats.
@@ -35,6 +36,13 @@ type world struct {
 	queue   *standin.Queue
 	webhook *lab.Webhook
 	fleet   *fleet
+	// proxy carries the replicas' requests, and evictions is an admission webhook.
+	proxy     *lab.Proxy
+	evictions *lab.Admission
+	healthy   []*machine
+	notices   archive
+	// deleting is held for reading while a Node is deleted for good.
+	deleting sync.RWMutex
 	// diary notes each fault, to be read beside the replicas' logs.
 	diary *slog.Logger
 
@@ -73,6 +81,13 @@ func (w *world) start(ctx context.Context, logs string) error {
 	if err != nil {
 		return err
 	}
+	if w.proxy, err = w.plane.StartProxy(user); err != nil {
+		return err
+	}
+	w.atClose(w.proxy.Close)
+	if err := w.startAdmission(ctx); err != nil {
+		return err
+	}
 	watching, stop := context.WithCancel(ctx)
 	w.atClose(stop)
 	w.nodes = kube.NewNodeCache(w.plane.Client, "")
@@ -93,9 +108,31 @@ func (w *world) start(ctx context.Context, logs string) error {
 		// A replica that is killed leaves its plugin's socket behind.
 		"TMPDIR=" + logs,
 	})
-	w.fleet = &fleet{options: lab.HandlerOptions{Config: config, Kubeconfig: user.Kubeconfig, Env: env, Output: log, NoWait: true}}
+	w.fleet = &fleet{options: lab.HandlerOptions{Config: config, Kubeconfig: w.proxy.Kubeconfig, Env: env, Output: log, NoWait: true}}
 	w.atClose(w.fleet.close)
-	return w.fleet.start(ctx)
+	if err := w.fleet.start(ctx); err != nil {
+		return err
+	}
+	return w.addHealthy(ctx)
+}
+
+// neverCordoned labels the Nodes whose cordon is refused.
+const neverCordoned = "never-cordoned"
+
+func (w *world) startAdmission(ctx context.Context) error {
+	cordons, err := w.plane.StartAdmission(ctx, lab.AdmissionRule{
+		Operation: "UPDATE", Resource: "nodes", Condition: fmt.Sprintf("has(object.spec.unschedulable) && %q in object.metadata.labels", neverCordoned),
+	})
+	if err != nil {
+		return err
+	}
+	w.atClose(cordons.Close)
+	cordons.Deny()
+	if w.evictions, err = w.plane.StartAdmission(ctx, lab.AdmissionRule{Operation: "CREATE", Resource: "pods/eviction", Condition: "true"}); err != nil {
+		return err
+	}
+	w.atClose(w.evictions.Close)
+	return nil
 }
 
 func (w *world) startCloud() (url string) {
