@@ -74,6 +74,14 @@ func (m *machine) carryRecord() {
 	}})
 }
 
+// stopAwaitingNode is for a Node that cannot register again, as another machine has its name.
+func (m *machine) stopAwaitingNode() {
+	if m.load(); m.awaitsNode() {
+		m.awaitedUntil = time.Now()
+		m.refresh()
+	}
+}
+
 // unconfirmed reports whether something depends on a Node that is neither seen nor known to be absent.
 func (m *machine) unconfirmed() bool {
 	if m.known && m.doubt == nil || m.engine.ctx.Err() != nil {

@@ -101,6 +101,9 @@ func (t *task) execute() {
 			result.Outcome, why, err = Skipped, errNoNode.Error(), nil
 		}
 	}
+	if errors.Is(err, ErrLost) {
+		r.machine.stopAwaitingNode()
+	}
 	cause := context.Cause(t.ctx)
 	t.cancel(errNoLongerNeeded)
 	if t.timer != nil {

@@ -132,7 +132,10 @@ func TestHookIsCompletedOnceItsMachineIsGone(t *testing.T) {
 
 func TestPodThatStaysTerminatingDoesNotKeepTheHook(t *testing.T) {
 	r := newRig(t, time.Hour)
-	m := r.machine(fleet{pod: lab.PodSpec{Grace: time.Second, Edit: func(p *corev1.Pod) { p.Finalizers = []string{"lab.test/volume"} }}})
+	m := r.machine(fleet{pod: lab.PodSpec{Grace: time.Second}})
+	// The node is Ready, and its kubelet removes no pod.
+	lab.Check(t, r.Kubelet.KillNode(t.Context(), m.node))
+	lab.Check(t, r.Kubelet.SetCondition(t.Context(), m.node, corev1.NodeReady, corev1.ConditionTrue))
 	h := r.leader(lab.HandlerOptions{Config: r.config(notifying)})
 	r.cloud.Terminate(m.id)
 	r.AwaitSignalled(m.pods...)
