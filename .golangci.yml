@@ -85,15 +85,20 @@ linters:
         engine:
           list-mode: lax
           files: ["${base-path}/engine/**", "!$test"]
-          allow: [github.com/lastcall-dev/lastcall/engine]
+          allow: [github.com/lastcall-dev/lastcall/engine, github.com/lastcall-dev/lastcall/internal/redact, github.com/lastcall-dev/lastcall/internal/timeutil]
           deny:
-            - {pkg: github.com/lastcall-dev/lastcall, desc: engine imports nothing of ours}
+            - {pkg: github.com/lastcall-dev/lastcall, desc: engine imports only redact and timeutil}
             - {pkg: k8s.io, desc: engine knows no Kubernetes}
             - {pkg: github.com/aws, desc: engine knows no cloud}
             - {pkg: cloud.google.com, desc: engine knows no cloud}
             - {pkg: go.yaml.in, desc: engine knows no YAML}
             - {pkg: cel.dev, desc: expressions reach engine compiled}
             - {pkg: github.com/Masterminds/sprig, desc: templates reach engine compiled}
+        leaves:
+          list-mode: lax
+          files: ["${base-path}/internal/redact/**", "${base-path}/internal/timeutil/**", "!$test"]
+          deny:
+            - {pkg: github.com/lastcall-dev/lastcall, desc: "engine imports these, so they import nothing of ours"}
         proto:
           list-mode: lax
           files: ["${base-path}/proto/**", "!$test"]
@@ -138,7 +143,7 @@ linters:
             - {pkg: github.com/lastcall-dev/lastcall, desc: "the host may import only engine, proto and internal"}
         internal:
           list-mode: lax
-          files: ["${base-path}/internal/**", "!${base-path}/internal/daemon/**", "!${base-path}/internal/cli/**", "!$test"]
+          files: ["${base-path}/internal/**", "!$test"]
           allow:
             - github.com/lastcall-dev/lastcall/engine
             - github.com/lastcall-dev/lastcall/internal
@@ -146,11 +151,12 @@ linters:
             - {pkg: github.com/lastcall-dev/lastcall, desc: internal may import only engine}
         commands:
           list-mode: lax
-          files: ["${base-path}/internal/daemon/**", "${base-path}/internal/cli/**", "!$test"]
+          files: ["${base-path}/cmd/**", "!${base-path}/cmd/lastcall/internal/builtin/**", "!$test"]
           allow:
+            - github.com/lastcall-dev/lastcall/cmd
             - github.com/lastcall-dev/lastcall/engine
             - github.com/lastcall-dev/lastcall/internal
             - github.com/lastcall-dev/lastcall/pipelines
             - github.com/lastcall-dev/lastcall/plugins/host
           deny:
-            - {pkg: github.com/lastcall-dev/lastcall, desc: the commands' logic may add only pipelines and the plugin host; cmd/lastcall wires in the rest}
+            - {pkg: github.com/lastcall-dev/lastcall, desc: "only builtin names an action or a source, and nothing imports test/"}

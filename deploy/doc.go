@@ -1,5 +1,5 @@
 // Package deploy holds the chart, the plain manifest, the image and the cloud
-// templates. Its only Go is the generator of the files that derive from others.
+// templates. It has no Go of its own.
 package deploy
 
-//go:generate go run ./internal/generate
+//go:generate go run ../cmd/lastcall/internal/generate

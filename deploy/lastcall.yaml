@@ -206,7 +206,7 @@ spec:
       name: node
     - expression: 'request.operation == "CREATE" ? object : oldObject'
       name: subject
-    - expression: request.operation != "UPDATE" && has(variables.subject.metadata.labels) && "lastcall.dev/placeholder" in variables.subject.metadata.labels && has(variables.subject.metadata.ownerReferences) && variables.subject.metadata.ownerReferences.exists(o, o.kind == "Node" && o.name == variables.node)
+    - expression: request.operation != "UPDATE" && has(variables.subject.metadata.labels) && "lastcall.dev/placeholder" in variables.subject.metadata.labels && variables.subject.metadata.?annotations[?"lastcall.dev/placeholder-node"].orValue("") == variables.node
       name: placeholder
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -17,9 +17,9 @@ const (
 	// Drains marks the step that earlier ones must leave time for. Near a
 	// hard deadline it is taken even after one of them has failed.
 	Drains
-	// GivesWay steps wait for something. Ahead of a drain their time ends when
+	// Waits marks a step that waits for something. Ahead of a drain its time ends when
 	// the drain has to start, and that does not fail the run.
-	GivesWay
+	Waits
 	// Endless steps work until they are stopped, so they belong in the background.
 	Endless
 	// Destructive steps end the instance or delete its Node. A drill skips them unless told otherwise.
@@ -30,6 +30,11 @@ const (
 	// EditsNode steps only write to the Node, which is quick, and record their own undo with the change.
 	EditsNode
 )
+
+// GivesWay is another name for [Waits].
+//
+// Deprecated: Use Waits.
+const GivesWay = Waits
 
 // Has reports whether t includes any of the given traits.
 func (t Traits) Has(traits Traits) bool { return t&traits != 0 }
@@ -47,6 +52,8 @@ type Definition[C, O any] struct {
 	// Timeout is the default for a step's timeout. Zero gives it the rest of the window.
 	Timeout time.Duration
 	Traits  Traits
+	// Permissions are what a built-in action must be allowed to do.
+	Permissions []Permission
 
 	// Validate finds faults that tags cannot express; see [Invalid]. It is
 	// called at load and before each use, and must not need the network.
@@ -76,6 +83,7 @@ type Action struct {
 	Config, Outputs    Field
 	Timeout            time.Duration
 	Traits             Traits
+	Permissions        []Permission
 
 	Validate func(ctx context.Context, config json.RawMessage) error
 	Fit      func(config json.RawMessage, at Placement) error
@@ -84,6 +92,31 @@ type Action struct {
 	Plan     func(ctx context.Context, call *Call, config json.RawMessage) (Plan, error)
 	Needs    func(ctx context.Context, call *Call, config json.RawMessage) time.Duration
 	Warm     func(ctx context.Context, config json.RawMessage)
+}
+
+// plan falls back on the summary.
+func (a *Action) plan(ctx context.Context, call *Call, config json.RawMessage) (Plan, error) {
+	if a.Plan == nil {
+		return Plan{Summary: a.Summary}, nil
+	}
+	return a.Plan(ctx, call, config)
+}
+
+// Permission is some verbs that an action or a source needs on one resource.
+type Permission struct {
+	// API is "Kubernetes", "AWS" or "GCE".
+	API string
+	// Resource is RESOURCE[.GROUP][/SUBRESOURCE] in Kubernetes. In a cloud it is a kind of resource, or empty for any.
+	Resource string
+	Verbs    []string
+	// If limits it to steps or sources that have a setting: KEY if that is set and not false, or KEY!=VALUE.
+	If string
+	// NamespaceFrom limits it to the namespace that this setting names, or else to lastcall's own.
+	NamespaceFrom string
+	// PlanOnly limits it to plans and dry runs.
+	PlanOnly bool
+	// Why gives the reason, where that is not plain.
+	Why string
 }
 
 // Placement is where in a configuration a step stands.
@@ -111,7 +144,7 @@ type Plan struct {
 // Define makes an [Action] of its definition.
 func Define[C, O any](d Definition[C, O]) *Action {
 	a := &Action{
-		Name: d.Name, Summary: d.Summary, Doc: d.Doc, Timeout: d.Timeout, Traits: d.Traits,
+		Name: d.Name, Summary: d.Summary, Doc: d.Doc, Timeout: d.Timeout, Traits: d.Traits, Permissions: d.Permissions,
 		Config: fieldOf[C](), Outputs: fieldOf[O](),
 	}
 	s := settings[C]{a.Config, d.Validate}

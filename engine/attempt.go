@@ -5,21 +5,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // attempts calls the action until it succeeds or may not be tried again.
 func (t *task) attempts() (outputs json.RawMessage, err error) {
 	r, e, action := t.run, t.run.machine.engine, t.step.Action
 	if action.Undo != nil && !e.options.DryRun {
-		entry := UndoEntry{Run: r.record.ID, Step: t.step.Name, At: e.now()}
-		r.machine.amend(&amendment{apply: func(record *Record) {
-			// The run is missing if another process has claimed its event first.
-			if record.run(entry.Run) != nil && !slices.ContainsFunc(record.Undo, entry.same) {
-				record.Undo = append(record.Undo, entry)
-			}
-		}})
+		r.machine.change(needsUndo{UndoEntry{Run: r.record.ID, Step: t.step.Name, At: e.now()}})
 		r.awaitSaved(t.ctx, time.Second)
 	}
 	if cause := context.Cause(t.ctx); cause != nil && !errors.Is(cause, ErrTimeout) {
@@ -33,15 +28,14 @@ func (t *task) attempts() (outputs json.RawMessage, err error) {
 			}
 			call := call
 			call.Scope, call.Attempt = t.Current(), attempt
-			settings, err := t.step.settings(call.Scope)
-			t.hide.add(settings.Secrets)
+			settings, err := t.step.settings(call.Scope, &t.hide)
 			if err != nil {
-				return fmt.Errorf("rendering its settings: %w", settingsError(err))
+				return err
 			}
-			call.Log = t.hide.logger(t.log)
-			latest, err := t.invoke(&call, settings.JSON)
+			call.Log = t.hide.Logger(t.log)
+			latest, err := t.invoke(&call, settings)
 			if len(latest) > 0 {
-				outputs = t.hide.json(latest)
+				outputs = t.hide.JSON(latest)
 			}
 			return err
 		}, t.retrying)
@@ -70,18 +64,16 @@ func (t *task) invoke(call *Call, config json.RawMessage) (outputs json.RawMessa
 	if !call.Run.DryRun {
 		return action.Run(t.ctx, call, config)
 	}
-	plan := Plan{Summary: action.Summary}
-	if action.Plan != nil {
-		if plan, err = action.Plan(t.ctx, call, config); err != nil {
-			return nil, err
-		}
+	plan, err := action.plan(t.ctx, call, config)
+	if err != nil {
+		return nil, err
 	}
 	call.Log.Info("dry run: "+plan.Summary, "details", plan.Details, "warnings", plan.Warnings)
 	return nil, nil
 }
 
 func (t *task) retrying(attempt int, err error) {
-	text := clip(t.hide.text(err.Error()), maxMessage)
+	text := clip(t.hide.Text(err.Error()), maxMessage)
 	// A long outage is worth a line now and then, not one for each attempt.
 	if attempt&(attempt-1) == 0 {
 		t.log.Warn("step failed and will be tried again", "attempt", attempt, "error", text)
@@ -91,3 +83,39 @@ func (t *task) retrying(attempt int, err error) {
 
 // stepKey is safe in a header, whatever the step is called.
 func stepKey(run, step string) string { return run + "-" + deriveID(step)[:8] }
+
+const maxBackoff = 5 * time.Second
+
+// retry calls try until it succeeds, fails for good, has had its retries (nil
+// for no limit), or ctx ends. It returns the last error that says something.
+func retry(ctx context.Context, retries *int, try func(attempt int) error, retrying func(attempt int, err error)) error {
+	var last error
+	for attempt := 1; ; attempt++ {
+		err := try(attempt)
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() != nil {
+			if last != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
+				return last
+			}
+			return err
+		}
+		again, after := Retryable(err)
+		if !again || retries != nil && attempt > *retries {
+			return err
+		}
+		last = err
+		retrying(attempt, err)
+		if !timeutil.Sleep(ctx, max(after, timeutil.Backoff(attempt, maxBackoff))) {
+			return err
+		}
+	}
+}
+
+// survive, when deferred, turns an action's panic into its step's failure.
+func survive(err *error) {
+	if p := recover(); p != nil {
+		*err = Permanent(fmt.Errorf("the action panicked: %v", p))
+	}
+}

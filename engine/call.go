@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/redact"
 )
 
 // Call is one attempt at one step. Its context carries the step's span, and is
@@ -97,3 +99,18 @@ func (c *Call) Recall(state any) bool {
 	encoded := c.Runner.Recall()
 	return len(encoded) > 0 && json.Unmarshal(encoded, state) == nil
 }
+
+// fixedRunner is the [Runner] of an Undo or a preview, in which nothing moves and nothing is kept.
+type fixedRunner struct {
+	scope     Scope
+	deadlines Deadlines
+	state     json.RawMessage
+	hide      *redact.Secrets
+}
+
+func (f fixedRunner) Hide(text string) string                       { return f.hide.Text(text) }
+func (f fixedRunner) Deadlines() Deadlines                          { return f.deadlines }
+func (f fixedRunner) Current() Scope                                { return f.scope }
+func (fixedRunner) Progress(string)                                 {}
+func (fixedRunner) Remember(context.Context, json.RawMessage) error { return nil }
+func (f fixedRunner) Recall() json.RawMessage                       { return f.state }

@@ -9,6 +9,8 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
+
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // Options set up an [Engine]. Role, Pipelines and Store are required.
@@ -30,15 +32,20 @@ type Options struct {
 	// Resolve looks up what a notice leaves out: its Deadline, Group and
 	// Attributes. It is called beside the first steps, and retried like one.
 	Resolve func(context.Context, Event, *Pipeline) (Event, error)
-	// SureToLead, if set, is false while another replica may have taken over.
+	// LeaseValid, if set, is false while another replica may have taken over.
 	// New events are handled meanwhile, but no recorded run is resumed, no slot
 	// is given out, and a run that has not succeeded waits a little before it says so.
+	LeaseValid func() bool
+	// SureToLead is used if LeaseValid is not set.
+	//
+	// Deprecated: Use LeaseValid.
 	SureToLead func() bool
 }
 
 // Engine runs pipelines for the events that it is told of as a [Sink], and
 // resumes those in the store. A controller has one for each term as leader.
 type Engine struct {
+	policy
 	options Options
 	ctx     context.Context
 	// writes outlasts ctx by a moment, for the last state of each run.
@@ -62,10 +69,14 @@ func Start(ctx context.Context, options Options) *Engine {
 	if options.Tracer == nil {
 		options.Tracer = noop.Tracer{}
 	}
+	if options.LeaseValid == nil {
+		options.LeaseValid = options.SureToLead
+	}
 	if options.DryRun {
 		options.Store = newScratchStore(options.Store)
 	}
 	e := &Engine{options: options, machines: map[string]*machine{}, slots: newSlots()}
+	e.policy = policy{options.Role, options.Installation, options.Pipelines, options.DryRun}
 	e.writes, e.stopWrites = context.WithCancel(context.WithoutCancel(ctx))
 	// Whatever ended ctx, steps are to see it as a shutdown.
 	var shutDown context.CancelCauseFunc
@@ -116,18 +127,16 @@ func (e *Engine) Finish(shuttingDown bool) {
 	var last []*run
 	for _, m := range e.machines {
 		for _, r := range m.runs {
-			if r.record.Progress.State == StateRunning && !r.stopped && (shuttingDown || r.deadlineWithin(near)) {
+			if r.record.Progress.State == StateRunning && !r.exited && (shuttingDown || r.deadlineWithin(near)) {
 				r.log.Info("the machine is about to go, so the run is finished first")
-				r.window.steps, r.window.end = earlier(r.window.steps, stepsEnd), earlier(r.window.end, end)
+				r.window.steps, r.window.end = timeutil.Earlier(r.window.steps, stepsEnd), timeutil.Earlier(r.window.end, end)
 				last = append(last, r)
 			}
 		}
 	}
 	for _, r := range last {
 		r.machine.refresh()
-		r.machine.await(e.ctx, func() (bool, time.Time) {
-			return r.stopped || r.record.Progress.State != StateRunning || !time.Now().Before(end), end
-		})
+		r.machine.await(e.ctx, func() (bool, time.Time) { return r.exited || r.record.Progress.State != StateRunning, end })
 	}
 }
 
@@ -153,7 +162,7 @@ func (e *Engine) Runs() map[string]int {
 	counts := map[string]int{string(StateWaiting): 0, string(StateRunning): 0, string(StateHeld): 0}
 	for _, m := range e.machines {
 		for _, r := range m.runs {
-			if state := r.record.Progress.State; state != "" && state != StateFinished && !r.stopped {
+			if state := r.record.Progress.State; state != "" && state != StateFinished && !r.exited {
 				counts[string(state)]++
 			}
 		}
@@ -163,7 +172,7 @@ func (e *Engine) Runs() map[string]int {
 
 // key puts all of an agent's events on its one machine, whatever its source calls it.
 func (e *Engine) key(instance string) string {
-	if e.options.Role == Agent {
+	if e.role == Agent {
 		return ""
 	}
 	return instance
@@ -172,7 +181,7 @@ func (e *Engine) key(instance string) string {
 func (e *Engine) machine(instance string) *machine {
 	m := e.machines[e.key(instance)]
 	if m == nil {
-		m = &machine{engine: e, instance: instance, runs: map[string]*run{}, changed: make(chan struct{})}
+		m = &machine{engine: e, instance: instance, runs: map[string]*run{}, released: map[string]releasedRun{}, changed: make(chan struct{})}
 		e.machines[e.key(instance)] = m
 		m.load()
 		m.compose()
@@ -190,41 +199,6 @@ func (e *Engine) now() time.Time {
 	return now
 }
 
-// owns reports whether a run is this Engine's to take.
-func (e *Engine) owns(run *RunRecord) bool {
-	return run.Owner == e.options.Role && !e.anothers(run) && run.understood()
-}
-
-// anothers reports whether a run belongs to another installation in the same role.
-func (e *Engine) anothers(run *RunRecord) bool {
-	return run.Owner == e.options.Role && run.Installation != "" && run.Installation != e.options.Installation
-}
-
-func (e *Engine) pipeline(name string) *Pipeline {
-	for _, p := range e.options.Pipelines {
-		if p.Name == name {
-			return p
-		}
-	}
-	return nil
-}
-
-// match returns the first pipeline that handles the event, or nil.
-func (e *Engine) match(event Event, node Node) *Pipeline {
-	scope := Scope{Event: event, Node: node, Run: RunInfo{Outcome: Running, DryRun: e.options.DryRun}}
-	for _, p := range e.options.Pipelines {
-		scope.Run.Pipeline = p.Name
-		why, err := p.Mismatch(scope)
-		if err != nil {
-			e.options.Log.Warn("a pipeline's condition failed, so it does not match", "pipeline", p.Name, "event", event.Type, "error", err)
-		}
-		if why == "" {
-			return p
-		}
-	}
-	return nil
-}
-
 func (e *Engine) observe(ctx context.Context, report Report) {
 	if e.options.Observe != nil {
 		report.Steps = nil
@@ -232,7 +206,20 @@ func (e *Engine) observe(ctx context.Context, report Report) {
 	}
 }
 
-// leasePoll is how often a run that waits for sureToLead asks again.
-const leasePoll = 100 * time.Millisecond
+func (e *Engine) leaseValid() bool { return e.options.LeaseValid == nil || e.options.LeaseValid() }
 
-func (e *Engine) sureToLead() bool { return e.options.SureToLead == nil || e.options.SureToLead() }
+// goLocked starts work that has the lock except while it waits.
+func (e *Engine) goLocked(work func()) {
+	e.work.Go(func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		work()
+	})
+}
+
+// unlocked runs a function that may wait, from code that has the lock.
+func (e *Engine) unlocked(wait func()) {
+	e.mu.Unlock()
+	defer e.mu.Lock()
+	wait()
+}

@@ -5,29 +5,6 @@ import (
 	"time"
 )
 
-// EventType says what is about to happen, in the same words for every cloud.
-type EventType string
-
-// The types of event.
-const (
-	SpotInterruption        EventType = "spot-interruption"
-	RebalanceRecommendation EventType = "rebalance-recommendation"
-	ScheduledMaintenance    EventType = "scheduled-maintenance"
-	LifecycleTerminate      EventType = "lifecycle-terminate"
-	LifecycleLaunch         EventType = "lifecycle-launch"
-	InstanceStateChange     EventType = "instance-state-change"
-	NodeExpiry              EventType = "node-expiry"
-	NodeCondition           EventType = "node-condition"
-)
-
-// EventTypes lists every type of event.
-func EventTypes() []EventType {
-	return []EventType{
-		SpotInterruption, RebalanceRecommendation, ScheduledMaintenance, LifecycleTerminate,
-		LifecycleLaunch, InstanceStateChange, NodeExpiry, NodeCondition,
-	}
-}
-
 // Effect says what the provider will do to the machine.
 type Effect string
 
@@ -47,43 +24,37 @@ type Event struct {
 	// ID is the provider's own id or token for the notice, and empty if it has
 	// none. It is never the id of a message, since a new ID restarts an ended
 	// event. Steps see the run's id in place of an empty one.
-	ID   string    `json:"id,omitempty"`
-	Type EventType `json:"type"`
-	// Source names the source that saw the event, and Provider the cloud: aws, gce or azure.
-	Source     string `json:"source,omitempty"`
-	Provider   string `json:"provider,omitempty"`
-	InstanceID string `json:"instanceID,omitempty"`
-	Region     string `json:"region,omitempty"`
-	Zone       string `json:"zone,omitempty"`
-	// Group is the instance's scaling group, where that is known.
-	Group       string `json:"group,omitempty"`
-	Effect      Effect `json:"effect,omitempty"`
-	Description string `json:"description,omitempty"`
+	ID          string    `json:"id,omitempty" doc:"The provider's id for the notice, or the run's id if it has none."`
+	Type        EventType `json:"type" doc:"What is about to happen."`
+	Source      string    `json:"source,omitempty" doc:"The source that saw the event."`
+	Provider    string    `json:"provider,omitempty" doc:"The cloud: aws, gce or azure."`
+	InstanceID  string    `json:"instanceID,omitempty" doc:"The provider's name for the machine."`
+	Region      string    `json:"region,omitempty" doc:"The machine's region."`
+	Zone        string    `json:"zone,omitempty" doc:"The machine's zone."`
+	Group       string    `json:"group,omitempty" doc:"The machine's scaling group, where that is known."`
+	Effect      Effect    `json:"effect,omitempty" doc:"What the provider will do to the machine." enum:"terminate,stop,hibernate,reboot,migrate,none"`
+	Description string    `json:"description,omitempty" doc:"The notice in words."`
 	// NoticeTime is when the provider issued the notice. A source that is not
 	// told leaves it zero, and steps see the time of first sight.
-	NoticeTime time.Time `json:"noticeTime,omitzero"`
-	// Deadline is when the provider takes the machine; zero if it sets no time.
-	Deadline time.Time `json:"deadline,omitzero"`
-	// Attributes are the provider's own fields.
-	Attributes map[string]string `json:"attributes,omitempty"`
-	// Drill is set on an event that an operator triggered.
-	Drill bool `json:"drill,omitempty"`
+	NoticeTime time.Time         `json:"noticeTime,omitzero" doc:"When the provider issued the notice, or else when it was first seen." format:"time"`
+	Deadline   time.Time         `json:"deadline,omitzero" doc:"When the provider takes the machine. Unset if it names no time." format:"time"`
+	Attributes map[string]string `json:"attributes,omitempty" doc:"The provider's own fields."`
+	Drill      bool              `json:"drill,omitempty" doc:"Whether an operator triggered the event."`
 }
 
 // Node is what steps and expressions know of the Kubernetes Node. It is the
 // zero value for an instance that has none. Its maps are shared: do not write to them.
 type Node struct {
-	Name          string            `json:"name"`
-	UID           string            `json:"uid,omitempty"`
-	ProviderID    string            `json:"providerID,omitempty"`
-	BootID        string            `json:"bootID,omitempty"`
-	Ready         bool              `json:"ready"`
-	Unschedulable bool              `json:"unschedulable"`
-	Created       time.Time         `json:"created,omitzero"`
-	Labels        map[string]string `json:"labels,omitempty"`
-	Annotations   map[string]string `json:"annotations,omitempty"`
-	// Conditions maps each condition's type to True, False or Unknown.
-	Conditions map[string]string `json:"conditions,omitempty"`
+	Name          string            `json:"name" doc:"The Node's name. Empty for an instance that has no Node."`
+	UID           string            `json:"uid,omitempty" doc:"The Node's UID."`
+	ProviderID    string            `json:"providerID,omitempty" doc:"The Node's spec.providerID."`
+	BootID        string            `json:"bootID,omitempty" doc:"The id of the machine's present boot."`
+	Ready         bool              `json:"ready" doc:"Whether the Node is Ready."`
+	Unschedulable bool              `json:"unschedulable" doc:"Whether the Node is cordoned."`
+	Created       time.Time         `json:"created,omitzero" doc:"When the Node was created." format:"time"`
+	Labels        map[string]string `json:"labels,omitempty" doc:"The Node's labels."`
+	Annotations   map[string]string `json:"annotations,omitempty" doc:"The Node's annotations."`
+	Conditions    map[string]string `json:"conditions,omitempty" doc:"Each condition's status by its type: True, False or Unknown."`
 }
 
 // Outcome is how a run or a step went.
@@ -102,22 +73,20 @@ const (
 
 // RunInfo is what steps and expressions know of their run.
 type RunInfo struct {
-	ID       string  `json:"id"`
-	Pipeline string  `json:"pipeline"`
-	Outcome  Outcome `json:"outcome"`
-	// Error says why the outcome is not success.
-	Error   string    `json:"error,omitempty"`
-	TraceID string    `json:"traceID,omitempty"`
-	Started time.Time `json:"started,omitzero"`
-	DryRun  bool      `json:"dryRun,omitempty"`
+	ID       string    `json:"id" doc:"The run's id."`
+	Pipeline string    `json:"pipeline" doc:"The pipeline's name."`
+	Outcome  Outcome   `json:"outcome" doc:"How the run went. It is running until the finally steps." enum:"running,success,failure,timeout,withdrawn,lost"`
+	Error    string    `json:"error,omitempty" doc:"Why the outcome is not success."`
+	TraceID  string    `json:"traceID,omitempty" doc:"The id of the run's trace."`
+	Started  time.Time `json:"started,omitzero" doc:"When the run started." format:"time"`
+	DryRun   bool      `json:"dryRun,omitempty" doc:"Whether this is a dry run."`
 }
 
 // StepResult is what later steps know of an earlier one.
 type StepResult struct {
-	Outcome Outcome `json:"outcome"`
-	Error   string  `json:"error,omitempty"`
-	// Outputs is a JSON object, or empty.
-	Outputs json.RawMessage `json:"outputs,omitempty"`
+	Outcome Outcome         `json:"outcome" doc:"How the step went. It is skipped until the step starts." enum:"running,success,failure,timeout,withdrawn,skipped"`
+	Error   string          `json:"error,omitempty" doc:"Why the step failed."`
+	Outputs json.RawMessage `json:"outputs,omitempty" doc:"What the step's action returned, as an object."`
 }
 
 // Scope is everything that an expression, a template or an action can see.

@@ -4,5 +4,5 @@ package engine
 func (e *Engine) Remembered() int {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return len(e.machines) + len(e.slots.holders) + len(e.slots.held) + len(e.slots.queues)
+	return len(e.machines) + len(e.slots.holders) + len(e.slots.taken) + len(e.slots.queues)
 }

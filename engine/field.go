@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 )
@@ -53,6 +55,29 @@ type Field struct {
 	Elem *Field `json:"elem,omitempty"`
 	// Fields are the keys of an object.
 	Fields []Field `json:"fields,omitempty"`
+}
+
+// Member returns the key of an object that has this name, or the zero Field.
+func (f Field) Member(name string) Field {
+	if i := slices.Index(f.Names(), name); i >= 0 {
+		return f.Fields[i]
+	}
+	return Field{}
+}
+
+// Names lists the keys of an object.
+func (f Field) Names() (names []string) {
+	for _, member := range f.Fields {
+		names = append(names, member.Name)
+	}
+	return names
+}
+
+// Item describes the items of a list or the values of a map.
+func (f Field) Item() Field {
+	item := *cmp.Or(f.Elem, &Field{Kind: KindAny})
+	item.Secret = item.Secret || f.Secret
+	return item
 }
 
 // describe panics on a type that JSON cannot carry: that is a mistake in the
@@ -124,4 +149,13 @@ func describeFields(t reflect.Type, within map[reflect.Type]bool) []Field {
 
 func fieldOf[T any]() Field {
 	return describe(reflect.TypeFor[T](), map[reflect.Type]bool{})
+}
+
+// optional is the field with none of its members required.
+func (f Field) optional() Field {
+	f.Fields = slices.Clone(f.Fields)
+	for i := range f.Fields {
+		f.Fields[i].Required = false
+	}
+	return f
 }

@@ -5,31 +5,35 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // machine is the Engine's state for one instance. An agent, a controller and an
 // operator may all write its record, and any write may fail, so it acts on a
-// view: the stored record, with the amendments that are not stored yet applied
+// view: the stored record, with the changes that are not stored yet applied
 // to it, and the progress of the runs in this process laid over it.
 type machine struct {
 	engine   *Engine
 	instance string
 
-	// base is the last that the store showed. Known means that the Node has been
-	// seen or its absence confirmed; deleted, that it was seen and is gone.
-	base                    Snapshot
-	known, present, deleted bool
-	confirming              bool
-	// doubt says why an instance with no known Node may have one all the same.
-	doubt error
-	// awaitedUntil is set while a deleted Node may yet register again.
+	// base is the last that the store showed.
+	base     Snapshot
+	presence presence
+	// awaitedUntil ends the presence nodeAwaited.
 	awaitedUntil time.Time
+	confirming   bool
+	// unidentified says why an instance with no known Node may have one all the same.
+	unidentified error
 
-	pending  []*amendment
-	amended  int
+	// changes counts all that were made, and pending has those that are not stored.
+	changes  int
+	pending  []pendingChange
 	view     Record
-	runs     map[string]*run
 	receipts []receipt
+	// runs are this process's own, and released those that it has left to another.
+	runs     map[string]*run
+	released map[string]releasedRun
 
 	reported        map[reportKey][]Event
 	lastStateChange time.Time
@@ -42,16 +46,21 @@ type machine struct {
 	active  time.Time
 }
 
-// amendment is a change to a record. It is applied again to each newer record
-// until one is stored with it, and perhaps after, so it must be idempotent.
-type amendment struct {
-	apply  func(*Record)
+type pendingChange struct {
+	change
 	number int
-	// needsNode holds it, and those after it, until the Node is known.
-	needsNode bool
-	// isNotice marks a notice, and run is then the run that it began, joined or lingers from.
-	isNotice bool
-	run      string
+}
+
+// releasedRun is not taken up again until its goroutine has ended and its time has come.
+type releasedRun struct {
+	*run
+	until time.Time
+}
+
+func (m *machine) facts() facts {
+	f := facts{policy: &m.engine.policy, Snapshot: m.base, presence: m.presence, leaseValid: m.engine.leaseValid(), now: time.Now()}
+	f.Record = m.view
+	return f
 }
 
 func (m *machine) log() *slog.Logger {
@@ -62,102 +71,149 @@ func (m *machine) log() *slog.Logger {
 	return log.With("instance", m.instance)
 }
 
-// amend applies an amendment to the view. The caller refreshes.
-func (m *machine) amend(a *amendment) {
-	held := !m.known && (a.needsNode || slices.ContainsFunc(m.pending, func(p *amendment) bool { return p.needsNode }))
-	if !held {
+// change applies a change to the view, and has it stored. The caller refreshes.
+func (m *machine) change(c change) {
+	if !m.waitsForNode(c) && !m.anyWaitsForNode() {
 		before := m.view.clone()
-		a.apply(&m.view)
-		if m.known && reflect.DeepEqual(before, m.view.clone()) {
+		if m.apply(c); m.known() && reflect.DeepEqual(before, m.view.clone()) {
 			return
 		}
 	}
-	m.enqueue(a)
+	m.enqueue(c)
 }
 
-func (m *machine) enqueue(a *amendment) {
-	m.amended++
-	a.number = m.amended
-	m.pending = append(m.pending, a)
-	m.active = time.Now()
-	m.saveWithin(soon)
+func (m *machine) enqueue(c change) {
+	m.changes++
+	m.pending, m.active = append(m.pending, pendingChange{c, m.changes}), time.Now()
+	m.saveWithin(shortDelay)
 }
 
-// refresh brings everything into line with the store, the amendments and the time.
+func (m *machine) apply(c change) {
+	if n, ok := c.(*noticed); ok {
+		m.applyNotice(n)
+		return
+	}
+	c.applyTo(&m.view, &m.engine.policy)
+}
+
+// waitsForNode reports a notice whose pipeline cannot be chosen yet. The changes after it wait too.
+func (m *machine) waitsForNode(c change) bool {
+	n, ok := c.(*noticed)
+	return ok && n.needsNode && !m.known()
+}
+
+func (m *machine) anyWaitsForNode() bool {
+	return slices.ContainsFunc(m.pending, func(p pendingChange) bool { return m.waitsForNode(p.change) })
+}
+
+// stored reports whether the store has the first so many changes.
+func (m *machine) stored(changes int) bool {
+	return len(m.pending) == 0 || m.pending[0].number > changes
+}
+
+// refresh brings everything into line with the store, the changes and the time.
 func (m *machine) refresh() {
 	m.load()
 	m.compose()
 	var next time.Time
 	if m.engine.ctx.Err() == nil {
-		next = earlier(m.review(), m.awaitedUntil)
-		next = earlier(next, m.superviseRuns())
-		next = earlier(next, m.superviseUndo())
+		next = timeutil.Earlier(m.review(), m.awaitedUntil)
+		next = timeutil.Earlier(next, m.superviseRuns())
+		next = timeutil.Earlier(next, m.superviseUndo())
 		m.engine.slots.update(m)
 		m.confirm()
 	}
 	m.issueReceipts()
 	m.superviseWrites()
-	close(m.changed)
-	m.changed = make(chan struct{})
-	m.wakeAt(earlier(next, m.retire()))
+	m.wake()
+	m.wakeAt(timeutil.Earlier(next, m.retire()))
 }
 
 func (m *machine) compose() {
 	m.view = m.base.Record.clone()
 	for id, r := range m.runs {
-		if r.erased && !r.abandoned && m.view.run(id) == nil {
+		if r.erased && m.view.Run(id) == nil {
 			m.view.Runs = append(m.view.Runs, r.record.clone())
 		}
 	}
 	m.layProgress()
-	for _, a := range m.pending {
-		if a.needsNode && !m.known {
+	for _, p := range m.pending {
+		if m.waitsForNode(p.change) {
 			break
 		}
-		a.apply(&m.view)
+		m.apply(p.change)
 		m.layProgress()
 	}
 }
 
 func (m *machine) layProgress() {
 	for id, r := range m.runs {
-		if run := m.view.run(id); run != nil && !r.abandoned && m.owns(run) && !r.overtakenBy(run) {
+		if run := m.view.Run(id); run != nil && m.engine.owns(run) && !r.overtakenBy(run) {
 			run.Progress = r.record.clone().Progress
 		}
 	}
 }
 
-func (m *machine) owns(run *RunRecord) bool { return m.engine.owns(run) }
+// review makes the changes that [facts.review] calls for, and returns when to look again.
+func (m *machine) review() time.Time {
+	if !m.known() || len(m.view.Runs) == 0 {
+		return time.Time{}
+	}
+	f := m.facts()
+	f.now = m.engine.now()
+	changes, next := f.review()
+	for _, c := range changes {
+		if a, ok := c.(adopted); ok {
+			// The owner may have got further before an earlier adoption was stored, so begin again from there.
+			if m.release(a.run, time.Time{}); a.from == "" {
+				m.engine.observe(m.engine.ctx, Report{Kind: EventAccepted, Scope: Scope{Event: m.view.Run(a.run).Event, Node: m.base.Node}})
+			}
+		}
+		m.change(c)
+	}
+	return next
+}
+
+// release leaves a run to another process, if this one has it.
+func (m *machine) release(id string, until time.Time) {
+	if r := m.runs[id]; r != nil {
+		delete(m.runs, id)
+		m.released[id] = releasedRun{r, until}
+		r.leave(ErrShutdown)
+	}
+}
 
 // superviseRuns gives each of our unfinished runs a goroutine, and tells each what the view says of it.
 // It returns when to look again.
 func (m *machine) superviseRuns() (next time.Time) {
 	// Another process in our role, such as the next leader, gets this long to work undisturbed.
 	const courtesy = 10 * time.Second
-	now := time.Now()
+	e, now := m.engine, time.Now()
 	for id, r := range m.runs {
-		switch run := m.view.run(id); {
-		case r.abandoned:
-		case run == nil || !m.owns(run):
-			r.abandon()
+		switch run := m.view.Run(id); {
+		case run == nil || !e.owns(run):
+			m.release(id, time.Time{})
 		case r.overtakenBy(run):
-			r.abandon()
-			r.yieldUntil = now.Add(courtesy)
+			m.release(id, now.Add(courtesy))
 		default:
-			r.follow(run)
+			if r.follow(run); r.exited && r.savedRevision >= r.record.Progress.Revision {
+				delete(m.runs, id)
+			}
 		}
-		if now.Before(r.yieldUntil) {
-			next = earlier(next, r.yieldUntil)
-		} else if r.stopped && (r.abandoned || r.savedRevision >= r.record.Progress.Revision) {
-			delete(m.runs, id)
+	}
+	for id, r := range m.released {
+		if now.Before(r.until) {
+			next = timeutil.Earlier(next, r.until)
+		} else if r.exited {
+			delete(m.released, id)
 		}
 	}
 	for i := range m.view.Runs {
 		switch run := &m.view.Runs[i]; {
-		case !m.owns(run) || run.finished() || m.runs[run.ID] != nil:
-		case run.Progress.Revision > 0 && !m.engine.sureToLead():
+		case !e.owns(run) || run.finished() || m.runs[run.ID] != nil || m.released[run.ID].run != nil:
+		case run.Progress.Revision > 0 && !e.leaseValid():
 			// It may be the next leader's work, and our news of it may be old.
-			next = earlier(next, now.Add(leasePoll))
+			next = timeutil.Earlier(next, now.Add(leasePoll))
 		default:
 			m.launch(run)
 		}
@@ -165,21 +221,26 @@ func (m *machine) superviseRuns() (next time.Time) {
 	return next
 }
 
+// busy reports whether any of this process's runs still has its goroutine.
+func (m *machine) busy() bool {
+	for _, r := range m.runs {
+		if !r.exited {
+			return true
+		}
+	}
+	return false
+}
+
 // retire forgets a controller's machine once nothing is left to do for it, or returns when it can.
 func (m *machine) retire() time.Time {
 	// Without a Node, the only tombstones are those in memory.
 	const remembered = 15 * time.Minute
 	e := m.engine
-	if e.options.Role == Agent || m.confirming || m.writer.busy || m.undoer.cancel != nil || len(m.receipts) > 0 || m.awaitsNode() {
+	if e.role == Agent || m.confirming || m.writer.busy || m.undoer.cancel != nil || m.presence == nodeAwaited || m.busy() || len(m.receipts)+len(m.released) > 0 {
 		return time.Time{}
 	}
-	for _, r := range m.runs {
-		if !r.stopped {
-			return time.Time{}
-		}
-	}
-	if m.present {
-		open := func(r RunRecord) bool { return r.Live() || m.owns(&r) && !r.finished() }
+	if m.presence == nodePresent {
+		open := func(r RunRecord) bool { return r.Live() || e.owns(&r) && !r.finished() }
 		if m.dirty() || len(m.runs) > 0 || len(m.view.Undo) > 0 || slices.ContainsFunc(m.view.Runs, open) {
 			return time.Time{}
 		}
@@ -195,6 +256,12 @@ func (m *machine) retire() time.Time {
 		delete(e.machines, m.instance)
 	}
 	return time.Time{}
+}
+
+// wake has everything that awaits the machine look again.
+func (m *machine) wake() {
+	close(m.changed)
+	m.changed = make(chan struct{})
 }
 
 func (m *machine) wakeAt(at time.Time) {

@@ -90,10 +90,10 @@ func (n *normalizer) value(f Field, path string, v any) any {
 			items = []any{v}
 		}
 		for i, item := range items {
-			if item == nil && f.item().Kind != KindAny {
+			if item == nil && f.Item().Kind != KindAny {
 				n.fault(join(path, strconv.Itoa(i)), "is empty")
 			}
-			items[i] = n.value(f.item(), join(path, strconv.Itoa(i)), item)
+			items[i] = n.value(f.Item(), join(path, strconv.Itoa(i)), item)
 		}
 		return items
 	case KindMap, KindObject:
@@ -105,7 +105,7 @@ func (n *normalizer) value(f Field, path string, v any) any {
 			return n.object(f, path, entries)
 		}
 		for _, key := range slices.Sorted(maps.Keys(entries)) {
-			entries[key] = n.value(f.item(), join(path, key), entries[key])
+			entries[key] = n.value(f.Item(), join(path, key), entries[key])
 		}
 		return entries
 	}
@@ -114,15 +114,6 @@ func (n *normalizer) value(f Field, path string, v any) any {
 		return n.fault(path, "expected a single %s", f.Kind)
 	}
 	return n.scalar(f, path, fmt.Sprint(v))
-}
-
-func (f Field) item() Field {
-	if f.Elem == nil {
-		return Field{Kind: KindAny}
-	}
-	item := *f.Elem
-	item.Secret = item.Secret || f.Secret
-	return item
 }
 
 func (n *normalizer) object(f Field, path string, entries map[string]any) any {

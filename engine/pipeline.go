@@ -1,10 +1,15 @@
 package engine
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/redact"
 )
 
 // Pipeline is the steps to take for some events. Its expressions and templates
@@ -15,7 +20,7 @@ type Pipeline struct {
 	Events       []EventType
 	NodeSelector func(labels map[string]string) bool
 	If           func(Scope) (bool, error)
-	// StartBefore holds a run until this long before its hard deadline.
+	// StartBefore makes a run wait until this long before its hard deadline.
 	StartBefore time.Duration
 	// ExpireAfter ends the event this long after it was due: at first sight, or when StartBefore says.
 	ExpireAfter time.Duration
@@ -58,6 +63,27 @@ type Settings struct {
 	Secrets []string
 }
 
+// Mismatch is a pipeline that is for an event's type, and still does not handle it.
+type Mismatch struct {
+	Pipeline string `json:"pipeline"`
+	Reason   string `json:"reason"`
+	// Err is set if its condition could not be evaluated.
+	Err error `json:"-"`
+}
+
+// Match returns the first pipeline that handles the scope's event, or nil, and those that it passed over.
+func Match(pipelines []*Pipeline, scope Scope) (match *Pipeline, passed []Mismatch) {
+	for _, p := range pipelines {
+		scope.Run.Pipeline, scope.Run.Outcome = p.Name, Running
+		if why, err := p.Mismatch(scope); why == "" {
+			return p, passed
+		} else if slices.Contains(p.Events, scope.Event.Type) {
+			passed = append(passed, Mismatch{p.Name, why, err})
+		}
+	}
+	return nil, passed
+}
+
 // Mismatch says why the pipeline does not handle the scope's event, or returns
 // "" if it does. A condition that fails to evaluate does not match, and is also
 // returned as an error.
@@ -92,9 +118,75 @@ func (p *Pipeline) step(name string) *Step {
 	return nil
 }
 
-func (s *Step) settings(scope Scope) (Settings, error) {
-	if s.With == nil {
-		return Settings{}, nil
+// drainFrom returns the first drain at or after this index, or nil.
+func (p *Pipeline) drainFrom(index int) *Step {
+	if i := slices.IndexFunc(p.Steps[index:], func(s Step) bool { return s.Action.Traits.Has(Drains) }); i >= 0 {
+		return &p.Steps[index+i]
 	}
-	return s.With(scope)
+	return nil
+}
+
+// stops reports whether the step's failure ends the round.
+func stops(step *Step) bool { return !step.ContinueOnError && !step.Background }
+
+// stoppedShort reports whether a round failed before its last step.
+func (p *Pipeline) stoppedShort(progress *Progress) bool {
+	return (progress.Outcome == Failure || progress.Outcome == Timeout) && slices.ContainsFunc(p.Steps, func(step Step) bool {
+		return !step.Background && !progress.done(&step) || stops(&step) && progress.step(step.Name).failed()
+	})
+}
+
+// reopen returns the steps as another round finds them: the failed ones and finally are to be taken again.
+func (p *Pipeline) reopen(steps []StepRecord, running []string) []StepRecord {
+	steps = slices.DeleteFunc(steps, func(s StepRecord) bool {
+		return !slices.Contains(running, s.Name) && slices.ContainsFunc(p.Finally, func(step Step) bool { return step.Name == s.Name })
+	})
+	for i, s := range steps {
+		if step := p.step(s.Name); step != nil && s.failed() && (stops(step) || step.Action.Traits.Has(Drains|Endless)) {
+			// It keeps what it remembered, which its Undo may need.
+			steps[i] = StepRecord{Name: s.Name, StepResult: StepResult{Outcome: Running}, State: s.State}
+		}
+	}
+	return steps
+}
+
+// whySkipped is empty for a step that runs.
+func (s *Step) whySkipped(scope Scope, destructiveDrill bool) (string, error) {
+	if s.If != nil {
+		if holds, err := s.If(scope); err != nil {
+			return "", fmt.Errorf("evaluating its condition: %w", err)
+		} else if !holds {
+			return "its condition is false", nil
+		}
+	}
+	if s.Action.Traits.Has(Destructive) && scope.Event.Drill && !destructiveDrill {
+		return "a drill leaves the instance and its Node in place", nil
+	}
+	return "", nil
+}
+
+// settings renders the step's settings, and adds their secrets to those to hide.
+func (s *Step) settings(scope Scope, hide *redact.Secrets) (json.RawMessage, error) {
+	if s.With == nil {
+		return nil, nil
+	}
+	settings, err := s.With(scope)
+	if hide.Add(settings.Secrets...); err == nil {
+		return settings.JSON, nil
+	}
+	// A file may be a mounted Secret in the middle of a rotation.
+	if _, unread := errors.AsType[*fs.PathError](err); !unread {
+		err = Permanent(err)
+	}
+	return nil, fmt.Errorf("rendering its settings: %w", err)
+}
+
+// needs asks a drain how long it will take, and is zero if it cannot tell.
+func (s *Step) needs(ctx context.Context, call *Call, hide *redact.Secrets) time.Duration {
+	settings, err := s.settings(call.Scope, hide)
+	defer survive(&err)
+	if err != nil || s.Action.Needs == nil {
+		return 0
+	}
+	return s.Action.Needs(ctx, call, settings)
 }

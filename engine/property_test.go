@@ -17,7 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 // TestPromisesHoldUnderFaults plays random scenarios, and has an [auditor]

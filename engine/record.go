@@ -6,6 +6,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // Store keeps one [Record] for each instance that has a Node.
@@ -84,21 +86,6 @@ type Notice struct {
 	Issued time.Time `json:"issued,omitzero"`
 }
 
-// RunState is where a run stands.
-type RunState string
-
-// The states of a run.
-const (
-	// StateWaiting runs are held for their start time, a slot or a pipeline.
-	StateWaiting RunState = "waiting"
-	// StateRunning runs are taking their steps, or their finally steps.
-	StateRunning RunState = "running"
-	// StateHeld runs have failed, and keep their heartbeat and their slot.
-	StateHeld RunState = "held"
-	// StateFinished runs will take no more steps.
-	StateFinished RunState = "finished"
-)
-
 // Progress is the part of a run that only its owner writes.
 type Progress struct {
 	// Revision grows with each change, so that an owner that was cut off cannot put back an older state.
@@ -138,7 +125,7 @@ type StepRecord struct {
 	// Message is the last word from [Call.Progress], and State that from [Call.Remember].
 	Message string          `json:"message,omitempty"`
 	State   json.RawMessage `json:"state,omitempty"`
-	// GaveWay is set on a step that was stopped to leave a drain its time.
+	// GaveWay is set on a step that [Waits], and was stopped because the drain had to start.
 	GaveWay bool `json:"gaveWay,omitempty"`
 }
 
@@ -160,11 +147,11 @@ func (r *RunRecord) Deadline() time.Time {
 	deadline := r.Progress.Deadline
 	if len(r.Notices) == 0 {
 		// A drill has none.
-		return earlier(deadline, r.Event.Deadline)
+		return timeutil.Earlier(deadline, r.Event.Deadline)
 	}
 	for _, notice := range r.Notices {
 		if !notice.Withdrawn || !r.Live() {
-			deadline = earlier(deadline, notice.Deadline)
+			deadline = timeutil.Earlier(deadline, notice.Deadline)
 		}
 	}
 	return deadline
@@ -183,8 +170,8 @@ func (r *RunRecord) understood() bool {
 	known := func(o Outcome) bool {
 		return slices.Contains([]Outcome{"", Running, Success, Failure, Timeout, Withdrawn, Lost, Skipped}, o)
 	}
-	return slices.Contains(EventTypes(), r.Event.Type) && known(r.Progress.Outcome) &&
-		slices.Contains([]RunState{"", StateWaiting, StateRunning, StateHeld, StateFinished}, r.Progress.State) &&
+	return r.Event.Type.Properties().eventType != "" && known(r.Progress.Outcome) &&
+		slices.Contains([]RunState{stateNew, StateWaiting, StateRunning, StateHeld, StateFinished}, r.Progress.State) &&
 		!slices.ContainsFunc(r.Progress.Steps, func(s StepRecord) bool { return !known(s.Outcome) })
 }
 
@@ -210,7 +197,8 @@ func (r *Record) clone() Record {
 	return c
 }
 
-func (r *Record) run(id string) *RunRecord {
+// Run returns the run with this id, or nil.
+func (r *Record) Run(id string) *RunRecord {
 	if i := slices.IndexFunc(r.Runs, func(run RunRecord) bool { return run.ID == id }); i >= 0 {
 		return &r.Runs[i]
 	}
@@ -218,22 +206,15 @@ func (r *Record) run(id string) *RunRecord {
 }
 
 func (r *Record) add(run RunRecord) {
-	if r.run(run.ID) == nil {
+	if r.Run(run.ID) == nil {
 		r.Runs = append(r.Runs, run)
 	}
 }
 
-// earlier takes a zero time for never.
-func earlier(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
+// done reports whether a step has an outcome.
+func (p *Progress) done(step *Step) bool {
+	result := p.step(step.Name)
+	return result != nil && result.Outcome != Running
 }
 
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
+func (s *StepRecord) failed() bool { return s.Outcome == Failure || s.Outcome == Timeout && !s.GaveWay }

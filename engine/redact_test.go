@@ -30,7 +30,7 @@ func TestSecretsReachNoLogSpanReportOrRecord(t *testing.T) {
 	}
 	leaky := func(name string, traits engine.Traits) engine.Step {
 		return engine.Step{
-			Name: name, Retries: new(1), ContinueOnError: traits == engine.GivesWay,
+			Name: name, Retries: new(1), ContinueOnError: traits == engine.Waits,
 			With: func(engine.Scope) (engine.Settings, error) { return engine.Settings{Secrets: []string{secret}}, nil },
 			Action: &engine.Action{
 				Traits: traits,
@@ -50,7 +50,7 @@ func TestSecretsReachNoLogSpanReportOrRecord(t *testing.T) {
 		}
 	}
 	simulate(t, func(w *world) {
-		w.agent(pipeline(engine.SpotInterruption, leaky("wait", engine.GivesWay), leaky("drain", engine.Drains))).Notify(spot())
+		w.agent(pipeline(engine.SpotInterruption, leaky("wait", engine.Waits), leaky("drain", engine.Drains))).Notify(spot())
 		w.pass(2 * minute)
 		w.RebootNode("a")
 		w.pass(minute)

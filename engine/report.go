@@ -1,6 +1,9 @@
 package engine
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // ReportKind says what a [Report] is about.
 type ReportKind string
@@ -15,7 +18,7 @@ const (
 	EventUnmatched ReportKind = "unmatched"
 	// EventStale: the Node is alive long after a notice's machine should have been off.
 	EventStale ReportKind = "stale"
-	// RunWaiting: a run is held for its start time, a slot or a pipeline.
+	// RunWaiting: a run waits for its start time, a slot or a pipeline.
 	RunWaiting ReportKind = "waiting"
 	// RunStarted: a run is about to take its first step, or to go on after a crash or a retry.
 	RunStarted ReportKind = "started"
@@ -41,4 +44,12 @@ type Report struct {
 	GaveWay bool
 	// Duration is the step's or the run's.
 	Duration time.Duration
+}
+
+// clip shortens text to about n bytes.
+func clip(text string, n int) string {
+	if len(text) <= n {
+		return text
+	}
+	return strings.ToValidUTF8(text[:n], "") + "…"
 }

@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 	"github.com/lastcall-dev/lastcall/internal/record"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 var endings = map[string]func(*process){"crash": (*process).crash, "shutdown": (*process).stop}
@@ -315,7 +315,7 @@ func TestLeaderInDoubtResumesNothingButHandlesNewEvents(t *testing.T) {
 	simulate(t, func(w *world) {
 		p := pipeline(engine.SpotInterruption, drain(takes(5*second)))
 		sure := make(chan struct{})
-		doubting := engine.Options{Role: engine.Controller, Pipelines: []*engine.Pipeline{p}, SureToLead: func() bool { return closed(sure) }}
+		doubting := engine.Options{Role: engine.Controller, Pipelines: []*engine.Pipeline{p}, LeaseValid: func() bool { return closed(sure) }}
 		first := w.start(doubting)
 		first.Notify(spot())
 		w.pass(2 * second)
@@ -352,7 +352,7 @@ func TestLeaderInDoubtHoldsBackBadNews(t *testing.T) {
 				sure := make(chan struct{})
 				p := w.start(engine.Options{
 					Role: engine.Controller, Pipelines: []*engine.Pipeline{pipeline(engine.SpotInterruption, drain(c.drain))},
-					SureToLead: func() bool { return closed(sure) },
+					LeaseValid: func() bool { return closed(sure) },
 				})
 				p.Notify(spot())
 				w.pass(second)

@@ -12,28 +12,8 @@ var _ Runner = (*task)(nil)
 // updateDeadlines works out when the step must end, and arranges for it to.
 func (t *task) updateDeadlines() {
 	w := t.run.window
-	next := Deadlines{Step: earlier(t.limit, w.steps), Hard: w.hard}
-	givingWay := false
-	switch {
-	case t.endless():
-		next.Step = t.limit
-	case !t.share.IsZero():
-		next.Step = earlier(t.limit, t.share)
-	case t.leavesTime():
-		// Until the drain has said what it needs, it gets half.
-		length := w.steps.Sub(w.opened)
-		needs := length / 2
-		if t.needs > 0 {
-			needs = min(t.needs, length/4*3)
-		}
-		if !t.step.Action.Traits.Has(GivesWay | EditsNode) {
-			// Its work may take this long, and is lost if it is stopped.
-			needs = min(needs, length/3)
-		}
-		at := w.steps.Add(-needs)
-		givingWay = at.Before(next.Step)
-		next.Step = earlier(next.Step, at)
-	}
+	at, forDrain := w.stepDeadline(t.stepLimits)
+	next := Deadlines{Step: at, Hard: w.hard}
 	if t.moved != nil {
 		if t.ctx.Err() != nil || next.Step.Equal(t.deadlines.Step) && next.Hard.Equal(t.deadlines.Hard) {
 			return
@@ -42,7 +22,7 @@ func (t *task) updateDeadlines() {
 	}
 	t.moved = make(chan struct{})
 	next.Changed = t.moved
-	t.deadlines, t.givingWay = next, givingWay
+	t.deadlines, t.forDrain = next, forDrain
 	if t.timer != nil {
 		t.timer.Stop()
 	}
@@ -51,46 +31,28 @@ func (t *task) updateDeadlines() {
 	}
 }
 
-// leavesTime reports whether the step is stopped for the sake of a drain. One that gives way always
-// is, and any other if no later try could come before the hard deadline.
-func (t *task) leavesTime() bool {
-	w := t.run.window
-	return t.drain != nil && (t.step.Action.Traits.Has(GivesWay) || !w.hard.IsZero() && w.hard.Sub(w.steps) < lastTry)
-}
-
 // estimateDrain asks the drain how long it needs. That costs a request, so it
-// is put off until just before the step could first have to give way.
+// is put off until just before the step could first have to stop for it.
 func (t *task) estimateDrain() {
 	const lead = 2 * time.Second
 	r, e := t.run, t.run.machine.engine
 	if t.drain == nil || t.drain.Action.Needs == nil {
 		return
 	}
-	e.work.Go(func() {
-		e.mu.Lock()
-		defer e.mu.Unlock()
+	e.goLocked(func() {
 		due := r.machine.await(t.ctx, func() (bool, time.Time) {
-			at := r.window.opened.Add(r.window.steps.Sub(r.window.opened)/4 - lead)
-			if !t.leavesTime() {
+			if !r.window.leavesTime(t.stepLimits) {
 				return false, time.Time{}
 			}
-			return !time.Now().Before(at), at
+			return false, r.window.opened.Add(r.window.steps.Sub(r.window.opened)/4 - lead)
 		})
-		if !due {
-			return
+		if due {
+			call := &Call{Scope: r.scope(), Step: t.drain.Name, Attempt: 1, Started: time.Now(), Log: t.hide.Logger(t.log)}
+			var needs time.Duration
+			e.unlocked(func() { needs = t.drain.needs(t.ctx, call, &t.hide) })
+			t.drainNeeds = needs
+			t.updateDeadlines()
 		}
-		call := &Call{Scope: r.scope(), Step: t.drain.Name, Attempt: 1, Started: time.Now(), Log: t.hide.logger(t.log)}
-		var needs time.Duration
-		e.unlocked(func() {
-			settings, err := t.drain.settings(call.Scope)
-			defer survive(&err)
-			t.hide.add(settings.Secrets)
-			if err == nil {
-				needs = t.drain.Action.Needs(t.ctx, call, settings.JSON)
-			}
-		})
-		t.needs = needs
-		t.updateDeadlines()
 	})
 }
 
@@ -114,7 +76,7 @@ func (t *task) Current() Scope {
 }
 
 func (t *task) Progress(message string) {
-	message = clip(t.hide.text(message), maxMessage)
+	message = clip(t.hide.Text(message), maxMessage)
 	defer t.lock()()
 	r := t.run
 	if !t.current() || r.record.Progress.step(t.step.Name).Message == message {
@@ -125,12 +87,12 @@ func (t *task) Progress(message string) {
 	// A storm of drains calls this thousands of times, and nothing follows from it but a write.
 	r.record.Progress.step(t.step.Name).Message = message
 	r.record.Progress.Revision++
-	r.machine.saveWithin(r.pace(someday))
+	r.machine.saveWithin(r.pace(messageDelay))
 	r.machine.superviseWrites()
 }
 
 // Hide lets the plugin host take the step's secrets out of a plugin's spans, which the runner never sees.
-func (t *task) Hide(text string) string { return t.hide.text(text) }
+func (t *task) Hide(text string) string { return t.hide.Text(text) }
 
 func (t *task) Remember(ctx context.Context, state json.RawMessage) error {
 	if len(state) > maxState || !json.Valid(state) {
@@ -138,7 +100,8 @@ func (t *task) Remember(ctx context.Context, state json.RawMessage) error {
 	}
 	defer t.lock()()
 	if t.current() {
-		t.run.advance(atOnce, func(p *Progress) { p.step(t.step.Name).State = state })
+		t.run.record.Progress.step(t.step.Name).State = state
+		t.run.save(noDelay)
 		t.run.awaitSaved(ctx, time.Second)
 	}
 	return nil

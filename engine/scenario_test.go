@@ -138,7 +138,7 @@ func (s stepPlan) build(name string, watch func(work) work) engine.Step {
 	case "drain":
 		options = append(options, is(engine.NeedsNode|engine.Drains), needs(s.Takes))
 	case "wait":
-		options = append(options, is(engine.GivesWay))
+		options = append(options, is(engine.Waits))
 	case "endless":
 		do, s.Background, options = hang, true, append(options, is(engine.Endless), timeout(0))
 	}

@@ -4,67 +4,42 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // Notify implements [Sink].
 func (e *Engine) Notify(event Event) <-chan struct{} {
-	return e.tell(event.InstanceID, func(m *machine) *amendment {
-		if event.Type == InstanceStateChange {
+	return e.tell(event.InstanceID, func(m *machine) change {
+		if event.Type.Properties().reportsState() {
 			m.lastStateChange = event.NoticeTime
 		}
-		return m.notice(event, true)
+		return m.noticed(event, true)
 	})
 }
 
 // Withdraw implements [Sink].
 func (e *Engine) Withdraw(event Event) <-chan struct{} {
-	return e.tell(event.InstanceID, func(*machine) *amendment {
-		at := e.now()
-		return &amendment{apply: func(record *Record) {
-			found := e.withdraw(record, event.Type, at, false, func(_ *RunRecord, n Notice) bool { return event.ID == "" || n.ID == event.ID })
-			if !found && event.ID != "" {
-				// Queues reorder: the notice itself may be yet to come.
-				record.bury(event, at)
-			}
-		}}
-	})
+	return e.tell(event.InstanceID, func(*machine) change { return withdrawn{event, e.now()} })
 }
 
 // Back implements [Sink].
 func (e *Engine) Back(instance string, at time.Time) <-chan struct{} {
-	return e.tell(instance, func(*machine) *amendment {
+	return e.tell(instance, func(*machine) change {
 		now := e.now()
-		at = earlier(at.UTC(), now)
-		return &amendment{apply: func(record *Record) {
-			if at.After(record.Back) {
-				record.Back = at
-			}
-			for _, run := range slices.Clone(record.Runs) {
-				if run.Event.Type != LifecycleLaunch && run.Event.NoticeTime.Before(at) && !run.Seen.After(now) &&
-					(run.started() || run.Gone || takesMachineNow(run.Event.Type)) {
-					e.end(record, run.ID, now, "the machine is running again")
-				}
-			}
-		}}
+		return machineBack{timeutil.Earlier(at.UTC(), now), now}
 	})
 }
 
 // Gone implements [Sink].
 func (e *Engine) Gone(instance string) {
-	e.tell(instance, func(m *machine) *amendment {
+	e.tell(instance, func(m *machine) change {
 		// The state change that told of it may be old news, delivered late.
 		now := e.now()
-		at := earlier(m.lastStateChange, now)
-		stale := m.aliveAfter(at)
-		return &amendment{apply: func(record *Record) {
-			for i := range record.Runs {
-				run := &record.Runs[i]
-				if !stale && run.Live() && run.Event.Type != InstanceStateChange && !run.Seen.After(now) && at.After(record.Back) &&
-					(run.Event.Type != LifecycleLaunch || !run.Event.NoticeTime.After(at)) {
-					run.Gone = true
-				}
-			}
-		}}
+		if at := timeutil.Earlier(m.lastStateChange, now); !m.facts().aliveAfter(at) {
+			return machineGone{at, now}
+		}
+		return machineGone{}
 	})
 }
 
@@ -81,8 +56,8 @@ func (e *Engine) Report(source, instance string, eventType EventType, live []Eve
 		return
 	}
 	m, key := e.machine(instance), reportKey{source, eventType}
-	before, reported := m.reported[key]
-	if reported && slices.EqualFunc(before, live, func(a, b Event) bool { return reflect.DeepEqual(a, b) }) {
+	before, known := m.reported[key]
+	if known && slices.EqualFunc(before, live, func(a, b Event) bool { return reflect.DeepEqual(a, b) }) {
 		return
 	}
 	if m.reported == nil {
@@ -94,16 +69,9 @@ func (e *Engine) Report(source, instance string, eventType EventType, live []Eve
 	// What is new comes first, so that an event whose notice is replaced does not end in between.
 	for _, event := range live {
 		event.Source, event.Type = source, eventType
-		m.amend(m.notice(event, !hasID(before, event.ID)))
+		m.change(m.noticed(event, !hasID(before, event.ID)))
 	}
-	at := e.now()
-	m.amend(&amendment{apply: func(record *Record) {
-		e.withdraw(record, eventType, at, true, func(run *RunRecord, n Notice) bool {
-			// Another installation's source may look for other things.
-			ours := n.Source == source && (!e.anothers(run) || hasID(before, n.ID))
-			return ours && !hasID(live, n.ID) && (n.ID != overflow || len(live) == 0)
-		})
-	}})
+	m.change(reported{key, before, live, e.now()})
 	m.refresh()
 }
 
@@ -111,8 +79,8 @@ func hasID(events []Event, id string) bool {
 	return slices.ContainsFunc(events, func(e Event) bool { return e.ID == id })
 }
 
-// tell amends a machine's record, and returns a channel that is closed once that is safe.
-func (e *Engine) tell(instance string, build func(*machine) *amendment) <-chan struct{} {
+// tell changes a machine's record, and returns a channel that is closed once that is safe.
+func (e *Engine) tell(instance string, build func(*machine) change) <-chan struct{} {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	done := make(chan struct{})
@@ -120,17 +88,60 @@ func (e *Engine) tell(instance string, build func(*machine) *amendment) <-chan s
 		return done
 	}
 	m := e.machine(instance)
-	a := build(m)
-	m.amend(a)
-	m.receipts = append(m.receipts, receipt{a, m.amended, done})
+	c := build(m)
+	m.change(c)
+	m.receipts = append(m.receipts, receipt{c, m.changes, done})
 	m.refresh()
 	return done
 }
 
-// receipt is a source's wait for an amendment to be stored.
+func (m *machine) noticed(event Event, news bool) *noticed {
+	event.NoticeTime, event.Deadline = event.NoticeTime.UTC(), event.Deadline.UTC()
+	return &noticed{event: event, at: m.engine.now(), news: news, needsNode: m.engine.choiceNeedsNode(event.Type), beforeNode: !m.known()}
+}
+
+// applyNotice matches a notice the first time, enters it in the view, and tells the observer once.
+func (m *machine) applyNotice(n *noticed) {
+	event := n.visible()
+	if !n.matched {
+		var passed []Mismatch
+		n.pipeline, passed = m.facts().match(event)
+		n.matched, n.stale = true, m.facts().aliveAfter(event.offBy())
+		for _, p := range passed {
+			if p.Err != nil {
+				m.log().Warn("a pipeline's condition failed, so it does not match", "pipeline", p.Pipeline, "event", event.Type, "error", p.Err)
+			}
+		}
+	}
+	n.applyTo(&m.view, &m.engine.policy)
+	result := n.result
+	if n.beforeNode && result == EventAccepted {
+		// It may be new only to this process. The Node will tell, unless the run cannot wait for it.
+		if r := m.runs[n.run]; !m.known() && (r == nil || !r.record.started()) {
+			return
+		}
+		if m.base.Record.Run(n.run) != nil {
+			result = EventRepeated
+		}
+	}
+	if !n.announced && (n.news || result == EventAccepted) {
+		switch log := m.log().With("event", event.Type, "source", event.Source); result {
+		case EventUnmatched:
+			log.Warn("no pipeline handles this event", "effect", event.Effect)
+		case EventStale:
+			log.Warn("ignoring a stale notice: the Node is alive after its machine should have been off", "noticeTime", event.NoticeTime, "deadline", event.Deadline)
+		case EventRepeated:
+			log.Debug("notice seen before")
+		}
+		m.engine.observe(m.engine.ctx, Report{Kind: result, Scope: Scope{Event: event, Node: m.base.Node}})
+	}
+	n.announced = true
+}
+
+// receipt is a source's wait for a change to be stored.
 type receipt struct {
-	amendment *amendment
-	// after is the last amendment made by then. A repeat changes nothing
+	change change
+	// after is the last change made by then. A repeat changes nothing
 	// itself, but is not safe before what it repeats is.
 	after int
 	done  chan struct{}
@@ -138,26 +149,26 @@ type receipt struct {
 
 func (m *machine) issueReceipts() {
 	m.receipts = slices.DeleteFunc(m.receipts, func(r receipt) bool {
-		if !m.safe(r) {
-			return false
+		safe := m.safe(r)
+		if safe {
+			close(r.done)
 		}
-		close(r.done)
-		return true
+		return safe
 	})
 }
 
 func (m *machine) safe(r receipt) bool {
-	a := r.amendment
-	if a.needsNode && !m.known {
-		return false
+	// With no Node there is nowhere to store it, and only a run of ours has to be seen through.
+	nowhere := m.presence != nodePresent
+	if n, ok := r.change.(*noticed); ok {
+		switch run := m.view.Run(n.run); {
+		case m.waitsForNode(n):
+			return false
+		case run == nil || run.finished():
+			return true
+		case nowhere:
+			return !m.engine.owns(run)
+		}
 	}
-	run := m.view.run(a.run)
-	switch {
-	case run != nil && run.finished(), a.isNotice && run == nil:
-		return true
-	case !m.present:
-		// With no Node there is nowhere to store it, and only a run of ours has to be seen through.
-		return !a.isNotice || !m.owns(run)
-	}
-	return len(m.pending) == 0 || m.pending[0].number > r.after
+	return nowhere || m.stored(r.after)
 }

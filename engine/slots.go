@@ -5,31 +5,33 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // slots counts the machines that each concurrency group is working on. The
 // count is taken from their records, so it survives a failover.
 type slots struct {
 	holders map[string]map[*machine]bool
-	held    map[*machine][]string
+	taken   map[*machine][]string
 	// queues are in order of first sight.
 	queues map[string][]*run
 }
 
 func newSlots() slots {
-	return slots{holders: map[string]map[*machine]bool{}, held: map[*machine][]string{}, queues: map[string][]*run{}}
+	return slots{holders: map[string]map[*machine]bool{}, taken: map[*machine][]string{}, queues: map[string][]*run{}}
 }
 
-// update recounts the slots that one machine holds.
+// update recounts the slots that one machine has.
 func (s *slots) update(m *machine) {
 	var now []string
 	for i := range m.view.Runs {
 		run := &m.view.Runs[i]
-		if slot := run.Progress.Slot; slot != "" && m.hasNode() && !run.Gone && !m.givenBack(run) {
+		if slot := run.Progress.Slot; slot != "" && m.hasNode() && !run.Gone && !m.view.givenBack(run, m.undoer.resting) {
 			now = append(now, slot)
 		}
 	}
-	before := s.held[m]
+	before := s.taken[m]
 	if slices.Equal(before, now) {
 		return
 	}
@@ -45,15 +47,14 @@ func (s *slots) update(m *machine) {
 		}
 		s.holders[slot][m] = true
 	}
-	if s.held[m] = now; len(now) == 0 {
-		delete(s.held, m)
+	if s.taken[m] = now; len(now) == 0 {
+		delete(s.taken, m)
 	}
 }
 
 func (s *slots) wake(slot string) {
 	for _, r := range s.queues[slot] {
-		close(r.machine.changed)
-		r.machine.changed = make(chan struct{})
+		r.machine.wake()
 	}
 }
 
@@ -73,12 +74,12 @@ func (s *slots) hasRoom(slot string, limit int, r *run) bool {
 	return s.holders[slot][r.machine] || slices.Index(s.queues[slot], r) < limit-len(s.holders[slot])
 }
 
-// awaitSlot holds the run until its group has room, or it can wait no longer.
+// awaitSlot waits until the run's group has room, or it can wait no longer.
 // It returns the slot to take, which is empty if none is needed.
 func (r *run) awaitSlot() string {
 	const groupLookup = 5 * time.Second
 	m, c := r.machine, r.pipeline.Concurrency
-	if c == nil || m.engine.options.Role != Controller || !m.hasNode() {
+	if c == nil || m.engine.role != Controller || !m.hasNode() {
 		return ""
 	}
 	lastMoment := func() time.Time {
@@ -89,8 +90,7 @@ func (r *run) awaitSlot() string {
 	}
 	giveUp := time.Now().Add(groupLookup)
 	m.await(r.live, func() (bool, time.Time) {
-		until := earlier(giveUp, lastMoment())
-		return r.resolved || r.record.Event.Group != "" || c.Per == nil || !time.Now().Before(until), until
+		return r.lookedUp || r.record.Event.Group != "" || c.Per == nil, timeutil.Earlier(giveUp, lastMoment())
 	})
 
 	slot := cmp.Or(c.Name, r.pipeline.Name)
@@ -102,22 +102,22 @@ func (r *run) awaitSlot() string {
 		slot += "/" + clip(group, maxMessage)
 	}
 	defer m.engine.slots.enqueue(slot, r)()
-	m.await(r.live, func() (bool, time.Time) {
-		until := lastMoment()
+	for r.live.Err() == nil && m.hasNode() {
 		room := m.engine.slots.hasRoom(slot, c.Limit, r)
-		if !m.hasNode() || room && m.engine.sureToLead() {
-			return true, until
+		if room && m.engine.leaseValid() {
+			break
 		}
-		if !until.IsZero() && !time.Now().Before(until) {
+		if reached(lastMoment(), time.Now()) {
 			r.log.Warn("starting beyond the concurrency limit, as the deadline is near", "group", slot)
-			return true, until
+			break
 		}
-		r.waiting(fmt.Sprintf("waiting for one of %d slots in %s", c.Limit, slot))
+		r.wait(fmt.Sprintf("waiting for one of %d slots in %s", c.Limit, slot))
+		until := lastMoment()
 		if room {
 			// The next leader may be giving out the same slot.
-			return false, earlier(until, time.Now().Add(leasePoll))
+			until = timeutil.Earlier(until, time.Now().Add(leasePoll))
 		}
-		return false, until
-	})
+		m.sleep(r.live, until)
+	}
 	return slot
 }

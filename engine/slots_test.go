@@ -134,7 +134,7 @@ func TestLeaderInDoubtGivesOutNoSlotButKeepsTheHookAlive(t *testing.T) {
 		sure := make(chan struct{})
 		w.start(engine.Options{
 			Role: engine.Controller, Pipelines: []*engine.Pipeline{oneAtATime(drain(hang))},
-			SureToLead: func() bool { return closed(sure) },
+			LeaseValid: func() bool { return closed(sure) },
 		}).Notify(hook("a"))
 		w.pass(minute)
 		w.wantCordoned()

@@ -54,8 +54,13 @@ type SourceDefinition[C any] struct {
 	Name, Summary, Doc string
 	Role               Role
 	// Events are the types that it can emit.
-	Events   []EventType
-	Validate func(config C) error
+	Events []EventType
+	// Provider is the cloud whose notices it reads, if it is only one.
+	Provider    string
+	Permissions []Permission
+	Validate    func(config C) error
+	// Sample makes a made-up event look like one of the source's own, for plans and drills. The event's Effect is empty unless one was asked for.
+	Sample func(config C, event *Event, node Node)
 	// Open makes the source, without using the network.
 	Open func(config C) (Source, error)
 }
@@ -65,7 +70,10 @@ type SourceType struct {
 	Name, Summary, Doc string
 	Role               Role
 	Events             []EventType
+	Provider           string
+	Permissions        []Permission
 	Config             Field
+	Sample             func(config json.RawMessage, event *Event, node Node)
 	Validate           func(config json.RawMessage) error
 	Open               func(config json.RawMessage) (Source, error)
 }
@@ -75,7 +83,13 @@ func DefineSource[C any](d SourceDefinition[C]) *SourceType {
 	s := settings[C]{fieldOf[C](), d.Validate}
 	return &SourceType{
 		Name: d.Name, Summary: d.Summary, Doc: d.Doc, Role: d.Role, Events: d.Events,
-		Config: s.field, Validate: s.check,
+		Provider: d.Provider, Permissions: d.Permissions, Config: s.field, Validate: s.check,
+		Sample: func(raw json.RawMessage, event *Event, node Node) {
+			if d.Sample != nil {
+				config, _ := decode[C](s.field.optional(), raw) // faults are reported at load
+				d.Sample(config, event, node)
+			}
+		},
 		Open: func(raw json.RawMessage) (Source, error) {
 			config, err := s.use(raw)
 			if err != nil {

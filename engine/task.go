@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/lastcall-dev/lastcall/internal/redact"
 )
 
 const (
@@ -26,21 +27,16 @@ var (
 
 // task is one step while it runs.
 type task struct {
-	run    *run
-	step   *Step
+	run *run
+	stepLimits
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	span   trace.Span
 	log    *slog.Logger
-	hide   redactor
+	hide   redact.Secrets
 
-	// limit is the step's own timeout, and share its part of the time for finally. Either may be zero.
-	limit, share time.Time
-	// drain is the step to give way to, and needs the time to leave it.
-	drain     *Step
-	needs     time.Duration
-	givingWay bool
-
+	// forDrain says that the step's deadline is when the drain has to start.
+	forDrain  bool
 	deadlines Deadlines
 	moved     chan struct{}
 	timer     *time.Timer
@@ -49,36 +45,28 @@ type task struct {
 func (t *task) endless() bool { return t.step.Action.Traits.Has(Endless) }
 
 // take runs a step that has not finished, and waits for it unless it is in the background.
-func (r *run) take(ctx context.Context, step, drain *Step, share time.Time) {
-	if r.done(step) || r.tasks[step.Name] != nil {
+func (r *run) take(ctx context.Context, limits stepLimits) {
+	step, progress := limits.step, &r.record.Progress
+	if progress.done(step) || r.tasks[step.Name] != nil {
 		return
 	}
 	e, now := r.machine.engine, time.Now()
-	t := &task{run: r, step: step, drain: drain, share: share, log: r.log.With("step", step.Name)}
-	if timeout := cmp.Or(step.Timeout, step.Action.Timeout); timeout > 0 {
-		t.limit = now.Add(timeout)
-	}
+	t := &task{run: r, stepLimits: limits.startingAt(now), log: r.log.With("step", step.Name)}
 	ctx, t.span = e.options.Tracer.Start(trace.ContextWithSpan(ctx, r.span), step.Name,
 		trace.WithAttributes(attribute.String("lastcall.action", step.Action.Name)))
 	t.ctx, t.cancel = context.WithCancelCause(ctx)
 	r.tasks[step.Name] = t
 	t.updateDeadlines()
-	r.advance(r.pace(shortly), func(p *Progress) {
-		if p.step(step.Name) == nil {
-			p.Steps = append(p.Steps, StepRecord{Name: step.Name, StepResult: StepResult{Outcome: Running}})
-		}
-		s := p.step(step.Name)
-		s.Started = cmp.Or(s.Started, now.UTC())
-	})
-	if !step.Background {
-		t.execute()
-		return
+	if progress.step(step.Name) == nil {
+		progress.Steps = append(progress.Steps, StepRecord{Name: step.Name, StepResult: StepResult{Outcome: Running}})
 	}
-	e.work.Go(func() {
-		e.mu.Lock()
-		defer e.mu.Unlock()
+	s := progress.step(step.Name)
+	s.Started = cmp.Or(s.Started, now.UTC())
+	if r.save(r.pace(longDelay)); step.Background {
+		e.goLocked(t.execute)
+	} else {
 		t.execute()
-	})
+	}
 }
 
 // pace hurries the writes of a drill, since somebody is watching it.
@@ -125,26 +113,14 @@ func (t *task) execute() {
 }
 
 func (t *task) whySkipped() (string, error) {
-	r, m, traits := t.run, t.run.machine, t.step.Action.Traits
-	if t.step.If != nil {
-		holds, err := t.step.If(r.scope())
-		if err != nil {
-			return "", fmt.Errorf("evaluating its condition: %w", err)
-		}
-		if !holds {
-			return "its condition is false", nil
-		}
+	r, m := t.run, t.run.machine
+	if why, err := t.step.whySkipped(r.scope(), r.record.Destructive); why != "" || err != nil || !t.step.Action.Traits.Has(NeedsNode) {
+		return why, err
 	}
-	if traits.Has(Destructive) && r.record.Event.Drill && !r.record.Destructive {
-		return "a drill leaves the instance and its Node in place", nil
-	}
-	if !traits.Has(NeedsNode) {
-		return "", nil
-	}
-	if !m.await(t.ctx, func() (bool, time.Time) { return m.known, time.Time{} }) && !m.known {
+	if !m.await(t.ctx, func() (bool, time.Time) { return m.known(), time.Time{} }) && !m.known() {
 		return "", errors.New("the Node could not be read")
 	}
-	if err := t.awaitCertainty(); err != nil {
+	if err := t.awaitIdentity(); err != nil {
 		return "", err
 	}
 	if !m.hasNode() {
@@ -153,30 +129,30 @@ func (t *task) whySkipped() (string, error) {
 	return "", nil
 }
 
-// awaitCertainty fails if the instance may have a Node that cannot be found. A new
-// Node has no provider ID for some seconds, so the doubt gets a while to clear.
-func (t *task) awaitCertainty() error {
+// awaitIdentity fails if the instance may have a Node that cannot be found. A new
+// Node has no provider ID for some seconds, so it gets a while to have one.
+func (t *task) awaitIdentity() error {
 	const patience = 30 * time.Second
 	r, m := t.run, t.run.machine
-	if r.record.Event.Type == LifecycleLaunch {
+	if r.record.Event.Type.Properties().Launch {
 		return nil
 	}
 	until := time.Now().Add(patience)
-	m.await(t.ctx, func() (bool, time.Time) { return m.doubt == nil || r.doubted || !time.Now().Before(until), until })
-	r.doubted = m.doubt != nil
-	return m.doubt
+	m.await(t.ctx, func() (bool, time.Time) { return m.unidentified == nil || r.failedUnidentified, until })
+	r.failedUnidentified = m.unidentified != nil
+	return m.unidentified
 }
 
 // judge gives the outcome of a step that returned an error.
 func (t *task) judge(err, cause error) (Outcome, string) {
-	text := clip(t.hide.text(err.Error()), maxMessage)
+	text := clip(t.hide.Text(err.Error()), maxMessage)
 	bare := errors.Is(err, context.Canceled) || errors.Is(err, cause)
 	switch {
 	case errors.Is(cause, errNoLongerNeeded):
 		return Success, ""
 	case errors.Is(cause, ErrWithdrawn), errors.Is(cause, ErrLost):
 		return Withdrawn, cause.Error()
-	case errors.Is(cause, ErrTimeout) && t.givingWay && bare:
+	case errors.Is(cause, ErrTimeout) && t.forDrain && bare:
 		return Timeout, "stopped to leave the drain its time"
 	case errors.Is(cause, ErrTimeout) && errors.Is(err, context.Canceled):
 		return Timeout, ErrTimeout.Error() + ": " + text
@@ -189,21 +165,18 @@ func (t *task) judge(err, cause error) (Outcome, string) {
 func (t *task) finish(result StepResult, whySkipped string) {
 	const brief = 250 * time.Millisecond
 	r, traits := t.run, t.step.Action.Traits
-	now, within := time.Now().UTC(), soon
+	now, within := time.Now().UTC(), shortDelay
 	if traits.Has(EditsNode) || result.Outcome == Skipped {
-		within = shortly
+		within = longDelay
 	}
-	var record StepRecord
-	completed := traits.Has(CompletesHook) && result.Outcome == Success
-	r.advance(r.pace(within), func(p *Progress) {
-		s := p.step(t.step.Name)
-		s.StepResult, s.Finished, s.Message = result, now, whySkipped
-		s.GaveWay = result.Outcome == Timeout && t.givingWay && traits.Has(GivesWay)
-		record = *s
-		if completed {
-			p.Slot = ""
-		}
-	})
+	s := r.record.Progress.step(t.step.Name)
+	s.StepResult, s.Finished, s.Message = result, now, whySkipped
+	s.GaveWay = result.Outcome == Timeout && t.forDrain && traits.Has(Waits)
+	record, completed := *s, traits.Has(CompletesHook) && result.Outcome == Success
+	if completed {
+		r.record.Progress.Slot = ""
+	}
+	r.save(r.pace(within))
 
 	took := now.Sub(record.Started)
 	level, args := slog.LevelInfo, []any{"outcome", result.Outcome, "took", took.Round(time.Millisecond)}
@@ -212,7 +185,7 @@ func (t *task) finish(result StepResult, whySkipped string) {
 		args = append(args, "reason", reason)
 		t.span.SetAttributes(attribute.String("lastcall.reason", reason))
 	}
-	if failed(record) {
+	if record.failed() {
 		level = slog.LevelWarn
 		t.span.SetStatus(codes.Error, result.Error)
 	}
@@ -227,7 +200,7 @@ func (t *task) finish(result StepResult, whySkipped string) {
 		r.stopEndless()
 	}
 	// The outside world notices when such a step is repeated, so narrow the moment in which a crash would do that.
-	if result.Outcome == Success && !t.step.Background && !traits.Has(NeedsNode|GivesWay) {
+	if result.Outcome == Success && !t.step.Background && !traits.Has(NeedsNode|Waits) {
 		r.awaitSaved(r.ctx, brief)
 	}
 }

@@ -63,9 +63,9 @@ func (r *run) beginSpan() {
 
 // endSpan ends the span if it is open. A process that is leaving the run ends
 // it too, since the machine may vanish before anybody resumes. The span of
-// an abandoned run is its new owner's to end.
+// a released run is its new owner's to end.
 func (r *run) endSpan(leaving bool) {
-	if !r.span.IsRecording() || r.abandoned {
+	if !r.span.IsRecording() || r.machine.runs[r.record.ID] != r {
 		return
 	}
 	scope := r.scope()
@@ -101,6 +101,6 @@ func (r *run) endSpan(leaving bool) {
 	r.span.End()
 	r.record.Progress.RootEnded = true
 	if leaving {
-		r.advance(atOnce, func(*Progress) {})
+		r.save(noDelay)
 	}
 }

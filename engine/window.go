@@ -3,6 +3,8 @@ package engine
 import (
 	"cmp"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -25,17 +27,21 @@ type window struct {
 // Deadlines returns those that a step would have if the pipeline's window
 // opened now, for an event with the given hard deadline, which may be zero.
 func (p *Pipeline) Deadlines(now, hard time.Time) Deadlines {
-	w := p.window(now, hard)
-	if w.over(now, hard) {
-		w = lateWindow(now, hard)
-	}
+	w := p.windowFrom(now, hard)
 	return Deadlines{Step: w.steps, Hard: w.hard}
+}
+
+func (p *Pipeline) windowFrom(now, hard time.Time) window {
+	if w := p.window(now, hard); !w.over(now, hard) {
+		return w
+	}
+	return lateWindow(now, hard)
 }
 
 func (p *Pipeline) window(opened, hard time.Time) window {
 	w := window{opened: opened, end: hard}
 	if p.Timeout > 0 || hard.IsZero() {
-		w.end = earlier(hard, opened.Add(cmp.Or(p.Timeout, defaultTimeout)))
+		w.end = timeutil.Earlier(hard, opened.Add(cmp.Or(p.Timeout, defaultTimeout)))
 	}
 	w.steps = lessReserve(opened, w.end)
 	if !hard.IsZero() {
@@ -54,7 +60,7 @@ func lateWindow(now, hard time.Time) window {
 	w := window{opened: now, end: now.Add(lateAttempt)}
 	w.steps = lessReserve(now, w.end)
 	if !hard.IsZero() {
-		w.hard = later(w.steps, lessReserve(now, hard))
+		w.hard = timeutil.Later(w.steps, lessReserve(now, hard))
 	}
 	return w
 }
@@ -63,29 +69,76 @@ func lessReserve(opened, end time.Time) time.Time {
 	return end.Add(-min(maxReserve, max(0, end.Sub(opened))/5))
 }
 
-// deadlineWithin reports whether the hard deadline is that near, or past.
-func (r *run) deadlineWithin(d time.Duration) bool {
-	deadline := r.record.Deadline()
-	return !deadline.IsZero() && time.Until(deadline) <= d
+// stepLimits are what bounds one step, besides the window.
+type stepLimits struct {
+	step *Step
+	// timeout is the step's own, and share its part of the time for finally. Either may be zero.
+	timeout, share time.Time
+	// drain is a later step to leave time for, and drainNeeds what it has asked for.
+	drain      *Step
+	drainNeeds time.Duration
 }
 
-// updateWindow follows the hard deadline. Only a window that is found to be
-// over, on arrival, on resume or when the deadline moves, is replaced by a late one.
-func (r *run) updateWindow() {
-	opened, hard := r.record.Progress.Opened, r.record.Deadline()
-	if opened.IsZero() || !r.record.Live() {
-		return
+// limitsOf is for the ordinary step at this index. A drain paces itself by its deadline, so it must have the real one.
+func (p *Pipeline) limitsOf(index int) stepLimits {
+	l := stepLimits{step: &p.Steps[index]}
+	if !l.step.Background && !l.step.Action.Traits.Has(Drains) {
+		l.drain = p.drainFrom(index + 1)
 	}
-	w := r.pipeline.window(opened, hard)
-	if w == r.nominal {
-		return
+	return l
+}
+
+func (l stepLimits) startingAt(now time.Time) stepLimits {
+	if timeout := cmp.Or(l.step.Timeout, l.step.Action.Timeout); timeout > 0 {
+		l.timeout = now.Add(timeout)
 	}
-	now, fresh := time.Now(), !opened.Equal(r.nominal.opened)
-	r.nominal = w
+	return l
+}
+
+// leavesTime reports whether a step is stopped for the sake of a drain. One that waits always
+// is, and any other if no later try could come before the hard deadline.
+func (w window) leavesTime(l stepLimits) bool {
+	return l.drain != nil && (l.step.Action.Traits.Has(Waits) || !w.hard.IsZero() && w.hard.Sub(w.steps) < lastTry)
+}
+
+// stepDeadline is when a step must end, and whether that is because the drain has to start.
+func (w window) stepDeadline(l stepLimits) (at time.Time, forDrain bool) {
+	switch at = timeutil.Earlier(l.timeout, w.steps); {
+	case l.step.Action.Traits.Has(Endless):
+		return l.timeout, false
+	case !l.share.IsZero():
+		return timeutil.Earlier(l.timeout, l.share), false
+	case !w.leavesTime(l):
+		return at, false
+	}
+	// Until the drain has said what it needs, it gets half.
+	length := w.steps.Sub(w.opened)
+	needs := cmp.Or(min(l.drainNeeds, length/4*3), length/2)
+	if !l.step.Action.Traits.Has(Waits | EditsNode) {
+		// Its work may take this long, and is lost if it is stopped.
+		needs = min(needs, length/3)
+	}
+	return timeutil.Earlier(at, w.steps.Add(-needs)), w.steps.Add(-needs).Before(at)
+}
+
+// finallyEnd is when the finally steps must be over.
+func (w window) finallyEnd(outcome Outcome, now time.Time) time.Time {
 	switch {
-	case !w.over(now, hard):
-		r.window, r.late = w, false
-	case fresh || !r.late:
-		r.window, r.late = lateWindow(now, hard), true
+	case outcome == Withdrawn || outcome == Lost || w.end.IsZero():
+		return now.Add(time.Minute)
+	case w.end.Sub(now) < w.end.Sub(w.steps)/2:
+		return now.Add(lateAttempt)
 	}
+	return w.end
+}
+
+// finallyShare gives the finally step at this index an equal share of the time that is left.
+func (p *Pipeline) finallyShare(index int, now, end time.Time) time.Time {
+	sharers := 1
+	for _, step := range p.Finally[index+1:] {
+		if !step.Background && !p.Finally[index].Background {
+			sharers++
+		}
+	}
+	return now.Add(end.Sub(now) / time.Duration(sharers))
 }

@@ -104,7 +104,7 @@ func TestWaitingStepLeavesTheDrainItsTime(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(w *world) {
-				w.agent(pipeline(engine.SpotInterruption, step("wait", hang, is(engine.GivesWay)), drain(succeed, needs(c.needs)))).Notify(spot())
+				w.agent(pipeline(engine.SpotInterruption, step("wait", hang, is(engine.Waits)), drain(succeed, needs(c.needs)))).Notify(spot())
 				w.pass(2 * minute)
 				w.wantEnd("wait", c.starts, engine.ErrTimeout)
 				w.wantStart("drain", c.starts)

@@ -21,8 +21,8 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/kube"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 	"github.com/lastcall-dev/lastcall/internal/record"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 // tester is what a world needs of a plain test or a property test.
@@ -88,6 +88,9 @@ func (w *world) at(d time.Duration) time.Time { return w.began.Add(d).UTC() }
 func (w *world) since(t time.Time) time.Duration { return t.Sub(w.began).Round(time.Millisecond) }
 
 func (w *world) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("impossible state")) {
+		panic("a run made a transition that its state does not allow: " + string(line))
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.log.Write(line)

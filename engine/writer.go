@@ -1,18 +1,19 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // How long a change may wait to share a write with the next.
 const (
-	atOnce  = time.Duration(0)
-	soon    = 50 * time.Millisecond
-	shortly = time.Second
-	someday = 10 * time.Second
+	noDelay      = time.Duration(0)
+	shortDelay   = 50 * time.Millisecond
+	longDelay    = time.Second
+	messageDelay = 10 * time.Second
 )
 
 // writer is the state of a machine's writes, of which one is in flight at most.
@@ -29,17 +30,14 @@ type writer struct {
 
 func (m *machine) saveWithin(delay time.Duration) {
 	w := &m.writer
-	w.due = earlier(w.due, time.Now().Add(delay))
-	select {
-	case w.hurry <- struct{}{}:
-	default:
-	}
+	w.due = timeutil.Earlier(w.due, time.Now().Add(delay))
+	timeutil.Wake(w.hurry)
 }
 
 // dirty reports whether the view has anything that the store lacks.
 func (m *machine) dirty() bool {
 	for _, r := range m.runs {
-		if !r.abandoned && r.savedRevision < r.record.Progress.Revision {
+		if r.savedRevision < r.record.Progress.Revision {
 			return true
 		}
 	}
@@ -49,17 +47,15 @@ func (m *machine) dirty() bool {
 func (m *machine) superviseWrites() {
 	w := &m.writer
 	givenUp := m.engine.writes.Err() != nil || m.engine.ctx.Err() != nil && w.failures > 0
-	if !w.busy && m.present && m.dirty() && !givenUp {
+	if !w.busy && m.presence == nodePresent && m.dirty() && !givenUp {
 		w.busy, w.hurry = true, make(chan struct{}, 1)
-		m.engine.work.Go(m.write)
+		m.engine.goLocked(m.write)
 	}
 }
 
 // write waits until a write is due, and makes it.
 func (m *machine) write() {
 	e, w := m.engine, &m.writer
-	e.mu.Lock()
-	defer e.mu.Unlock()
 	defer func() {
 		w.busy = false
 		m.refresh()
@@ -78,17 +74,17 @@ func (m *machine) write() {
 	w.due = time.Time{}
 	m.load()
 	m.compose()
-	if !m.present || !m.dirty() {
+	if m.presence != nodePresent || !m.dirty() {
 		return
 	}
 
-	base, next, amended := m.base, m.view.clone(), m.amended
-	next.Undo = m.withoutRevertible()
+	base, next, changes := m.base, m.view.clone(), m.changes
+	next.Undo = m.planUndo().kept
 	next.prune(func(id string) bool {
-		// A failed write may have been stored. Its amendments are applied again, and must then find their runs.
+		// A failed write may have been stored. Its changes are applied again, and must then find their runs.
 		const crowded = 64
-		run := base.Record.run(id)
-		return w.failures == 0 && run != nil && base.Record.spent(run) || len(m.view.Runs) > crowded
+		run := base.Record.Run(id)
+		return w.failures == 0 && run != nil && base.Record.isTombstone(run) || len(m.view.Runs) > crowded
 	})
 	revisions := map[*run]int{}
 	for _, r := range m.runs {
@@ -104,7 +100,7 @@ func (m *machine) write() {
 		m.log().Info("the record on the Node is up to date again")
 	}
 	w.failures, w.slow = 0, false
-	m.pending = slices.DeleteFunc(m.pending, func(a *amendment) bool { return a.number <= amended })
+	m.pending = slices.DeleteFunc(m.pending, func(p pendingChange) bool { return p.number <= changes })
 	for r, revision := range revisions {
 		r.savedRevision = revision
 	}
@@ -116,62 +112,14 @@ func (m *machine) write() {
 func (m *machine) writeFailed(err error) {
 	e, w := m.engine, &m.writer
 	if errors.Is(err, ErrConflict) {
-		m.saveWithin(atOnce)
+		m.saveWithin(noDelay)
 		return
 	}
 	if w.failures++; w.failures == 1 {
 		m.log().Warn("cannot write the record on the Node; runs go on from memory", "error", err)
 	}
 	m.refresh()
-	pause := backoff(w.failures)
-	e.unlocked(func() { sleep(e.ctx, pause) })
-	m.saveWithin(atOnce)
-}
-
-// unlocked runs a function that may wait, from code that holds the lock.
-func (e *Engine) unlocked(wait func()) {
-	e.mu.Unlock()
-	defer e.mu.Lock()
-	wait()
-}
-
-// await waits, holding the lock except while it sleeps, until the condition
-// holds. The condition may name a time at which to look again. Await returns
-// false if ctx ends first.
-func (m *machine) await(ctx context.Context, condition func() (holds bool, again time.Time)) bool {
-	for ctx.Err() == nil {
-		holds, again := condition()
-		if holds {
-			return true
-		}
-		var due <-chan time.Time
-		if !again.IsZero() {
-			// Timers stand still while a machine hibernates; the wall clock does not.
-			due = time.After(min(time.Until(again), time.Minute))
-		}
-		changed := m.changed
-		m.engine.unlocked(func() {
-			select {
-			case <-changed:
-			case <-due:
-			case <-ctx.Done():
-			}
-		})
-	}
-	return false
-}
-
-// awaitSaved gives the run's present state a moment to reach the store. A write
-// that fails or hangs holds nothing back for longer than that.
-func (r *run) awaitSaved(ctx context.Context, patience time.Duration) {
-	m := r.machine
-	m.saveWithin(atOnce)
-	m.refresh()
-	revision, amended, until := r.record.Progress.Revision, m.amended, time.Now().Add(patience)
-	m.await(ctx, func() (bool, time.Time) {
-		saved := r.savedRevision >= revision && (len(m.pending) == 0 || m.pending[0].number > amended)
-		w := &m.writer
-		w.slow = w.slow || !saved && !time.Now().Before(until)
-		return saved || w.slow || w.failures > 0 || !m.present, until
-	})
+	pause := timeutil.Backoff(w.failures, maxBackoff)
+	e.unlocked(func() { timeutil.Sleep(e.ctx, pause) })
+	m.saveWithin(noDelay)
 }

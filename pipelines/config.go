@@ -28,6 +28,9 @@ type Options struct {
 	// NoFiles treats every ${file:} as missing, for a configuration that must not read this machine's files.
 	NoFiles bool
 
+	// ForRole, if set, is called once the role is known and before any plugin starts.
+	// It returns the actions and sources to use, which must have the same names.
+	ForRole func(engine.Role) ([]*engine.Action, []*engine.SourceType)
 	// DetectSource, if set, supplies the source for a configuration that names none.
 	DetectSource func(ctx context.Context) (Source, error)
 	// OpenPlugin starts a plugin and returns its actions, named without the

@@ -70,7 +70,7 @@ func (r *report) diagnostics() Diagnostics {
 	seen := map[Diagnostic]bool{}
 	var all Diagnostics
 	for _, d := range r.found {
-		d.Message = hide.Replace(d.Message)
+		d.Message = hide.Text(d.Message)
 		if text := []rune(d.Message); len(text) > longest {
 			d.Message = string(text[:longest/2]) + " … " + string(text[len(text)-longest/2:])
 		}

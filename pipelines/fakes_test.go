@@ -71,7 +71,7 @@ func fakes() pipelines.Options {
 	return pipelines.Options{
 		Actions: []*engine.Action{
 			hook(), plain("cordon", engine.EditsNode), plain("drain", engine.Drains), plain("slow", 0),
-			engine.Define(engine.Definition[waitConfig, engine.None]{Name: "wait", Traits: engine.GivesWay}),
+			engine.Define(engine.Definition[waitConfig, engine.None]{Name: "wait", Traits: engine.Waits}),
 			engine.Define(engine.Definition[engine.None, engine.None]{
 				Name: "beat", Traits: engine.Endless,
 				Fit: func(_ engine.None, at engine.Placement) error {

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/suggest"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
 )
 
@@ -50,7 +50,7 @@ func (l *loader) checkMisplacedSettings(step *node) {
 	}
 	action := l.actions[uses.Value.Text]
 	step.Entries = slices.DeleteFunc(step.Entries, func(e entry) bool {
-		misplaced := member(stepKeys, e.Key.Text).Kind == "" && member(action.Config, e.Key.Text).Kind != ""
+		misplaced := stepKeys.Member(e.Key.Text).Kind == "" && action.Config.Member(e.Key.Text).Kind != ""
 		if misplaced {
 			l.errorf(e.Key.At, `%q is a setting of %s: indent it under "with"`, e.Key.Text, action.Name)
 		}
@@ -80,7 +80,7 @@ func (l *loader) include(o object, within []string) []object {
 		for _, e := range l.groups {
 			names = append(names, e.Key.Text)
 		}
-		l.errorf(o.at("include"), "no step group %q is defined under stepGroups%s", name, suggest.Hint(name, names))
+		l.errorf(o.at("include"), "no step group %q is defined under stepGroups%s", name, humanize.Hint(name, names))
 	}
 	return nil
 }

@@ -16,11 +16,18 @@ const (
 // checking, the schema and the reference have one origin.
 var (
 	fileKeys = keysOf[struct {
-		Version    int                        `doc:"The version of this format. The only one is 1."`
-		Sources    map[string]json.RawMessage `doc:"Where events come from, by name. With none, lastcall runs as an agent on the cloud that it detects."`
-		Plugins    map[string]json.RawMessage `doc:"Programs that supply further actions, by name."`
-		StepGroups map[string]json.RawMessage `doc:"Lists of steps, by name, that a pipeline in any file can include."`
-		Pipelines  []json.RawMessage          `doc:"What to do about events. The first that matches handles an event. With none, the default pipelines apply."`
+		Version          int                        `doc:"The version of this format. The only one is 1."`
+		Sources          map[string]json.RawMessage `doc:"Where events come from, by name. With none, lastcall runs as an agent on the cloud that it detects."`
+		Plugins          map[string]json.RawMessage `doc:"Programs that supply further actions, by name."`
+		StepGroups       map[string]json.RawMessage `doc:"Lists of steps, by name, that a pipeline in any file can include."`
+		Pipelines        []json.RawMessage          `doc:"What to do about events. The first that matches handles an event. With none, the default pipelines apply."`
+		DefaultPipelines bool                       `doc:"Add the default pipelines after your own. One is left out if yours has its name, or takes all of its events."`
+		Defaults         struct {
+			DrainOnRebalance        bool     `doc:"Drain on a rebalance recommendation, not only cordon."`
+			DeregisterLoadBalancers bool     `doc:"Take the instance out of its AWS load balancers before the drain."`
+			Finally                 string   `doc:"A step group with which each of them ends, except the one for a launch."`
+			Skip                    []string `doc:"The names of those to leave out."`
+		} `doc:"Changes to the default pipelines."`
 	}]()
 
 	pluginKeys = keysOf[struct {
@@ -35,7 +42,7 @@ var (
 		Events       []string      `required:"true" doc:"The types of event to handle."`
 		NodeSelector string        `format:"selector" doc:"Handle only events for Nodes with these labels."`
 		If           string        `format:"cel" doc:"Handle only events for which this holds."`
-		StartBefore  time.Duration `doc:"Hold the run until this long before the provider's deadline."`
+		StartBefore  time.Duration `doc:"Make the run wait until this long before the provider's deadline."`
 		ExpireAfter  time.Duration `doc:"End the event, and give the node back, this long after it became due: at first sight, or at the time that startBefore sets."`
 		Timeout      time.Duration `doc:"The soft deadline, counted from the first step that is not in the background. It is 1h for an event with no deadline of its own."`
 		Concurrency  struct {
@@ -68,34 +75,6 @@ var borrowedKeys = map[string]string{
 
 func keysOf[T any]() engine.Field {
 	return engine.Define(engine.Definition[T, engine.None]{}).Config
-}
-
-// member returns the zero Field if f has none of that name.
-func member(f engine.Field, name string) engine.Field {
-	for _, field := range f.Fields {
-		if field.Name == name {
-			return field
-		}
-	}
-	return engine.Field{}
-}
-
-// elem describes the items of a list or the values of a map.
-func elem(f engine.Field) engine.Field {
-	if f.Elem == nil {
-		return engine.Field{Kind: engine.KindAny, Secret: f.Secret}
-	}
-	item := *f.Elem
-	item.Secret = item.Secret || f.Secret
-	return item
-}
-
-func fieldNames(f engine.Field) []string {
-	var names []string
-	for _, field := range f.Fields {
-		names = append(names, field.Name)
-	}
-	return names
 }
 
 func eventNames(types []engine.EventType) []string {

@@ -12,7 +12,7 @@ import (
 
 // lint warns of what is valid, but unlikely to do what its author wants.
 func (l *loader) lint(all []*pipeline) {
-	sure := !l.incomplete && len(all) > 0 && len(all) == len(l.pipelines)
+	sure := !l.incomplete && !l.addDefaults && len(all) == len(l.pipelines)
 	for i, p := range all {
 		l.lintShadowed(p, all[:i])
 		l.lintBeforeDrain(p)
@@ -84,9 +84,9 @@ func (l *loader) lintBeforeDrain(p *pipeline) {
 	spot := slices.Contains(p.Events, engine.SpotInterruption)
 	// Where the provider can wait, a step that waits is a gate, and a fair thing to want.
 	urgent := spot || slices.Contains(p.Events, engine.ScheduledMaintenance)
-	notice, spent := l.spotNotice(), time.Duration(0)
+	notice, used := l.spotNotice(), time.Duration(0)
 	for i, step := range p.Steps[:max(drain, 0)] {
-		source, waits := p.stepSources[i], step.Action.Traits.Has(engine.GivesWay)
+		source, waits := p.stepSources[i], step.Action.Traits.Has(engine.Waits)
 		_, known := l.actions[step.Action.Name]
 		plugin, _, isPlugin := strings.Cut(step.Action.Name, "/")
 		if step.Background || step.Action.Traits.Has(engine.EditsNode) || !known && !l.unopened[plugin] {
@@ -102,11 +102,11 @@ func (l *loader) lintBeforeDrain(p *pipeline) {
 		switch limit := cmp.Or(step.Timeout, step.Action.Timeout); {
 		case limit == 0 && known:
 			l.warnf(at, "the step %q could use up a spot notice of %s before the drain: give it a timeout, or set background: true", step.Name, notice)
-		case spent+limit > notice/2:
+		case used+limit > notice/2:
 			l.warnf(at, "the step %q could put off the drain by %s of a spot notice of %s: shorten its timeout, or set background: true",
-				step.Name, spent+limit, notice)
+				step.Name, used+limit, notice)
 		default:
-			spent += limit
+			used += limit
 		}
 	}
 }

@@ -36,6 +36,8 @@ type loader struct {
 	// The sections of all files, merged.
 	sources, plugins, groups []entry
 	pipelines                []*node
+	defaults                 entry
+	addDefaults              bool
 
 	actions map[string]*engine.Action
 	// unopened has the plugins whose actions are not known.
@@ -47,14 +49,10 @@ func newLoader(options Options) *loader {
 	if options.LookupEnv == nil {
 		options.LookupEnv = os.LookupEnv
 	}
-	l := &loader{
-		report: report{secrets: secrets{}}, options: options,
+	return &loader{
+		defaults: entry{Key: &node{}}, report: report{secrets: secrets{}}, options: options,
 		actions: map[string]*engine.Action{}, unopened: map[string]bool{}, expanded: map[string]*stepGroup{},
 	}
-	for _, action := range options.Actions {
-		l.actions[action.Name] = action
-	}
-	return l
 }
 
 func (l *loader) load(ctx context.Context, files []File) (*Config, Diagnostics) {
@@ -69,28 +67,45 @@ func (l *loader) load(ctx context.Context, files []File) (*Config, Diagnostics) 
 	}
 	l.incomplete = l.incomplete || l.errors > 0 && len(l.pipelines) == 0
 	l.loadSources(ctx)
+	l.loadActions()
 	l.loadPlugins(ctx)
-	shipped := len(l.pipelines) == 0 && l.errors == 0
-	if shipped {
-		l.merge(Defaults(l.possibleSources()))
-	}
-	var all []*pipeline
+	var own []*pipeline
 	for _, n := range l.pipelines {
 		if p := l.pipeline(ctx, n); p != nil {
-			all = append(all, p)
-			l.config.Pipelines = append(l.config.Pipelines, p.Pipeline)
+			own = append(own, p)
 		}
 	}
+	all := own
+	if l.addDefaults = l.addDefaults || len(l.pipelines) == 0; l.addDefaults && l.errors == 0 {
+		all = append(all, l.defaultPipelines(ctx, own)...)
+	} else if !l.addDefaults && l.defaults.Value != nil && !l.incomplete {
+		l.errorf(l.defaults.Key.At, "defaults has no effect, as your pipelines replace the default ones: add defaultPipelines: true")
+	}
+	for _, p := range all {
+		l.config.Pipelines = append(l.config.Pipelines, p.Pipeline)
+	}
+	// The defaults may be what includes a group.
+	l.incomplete = l.incomplete || l.addDefaults && len(all) == len(own) && l.errors > 0
 	l.checkUnusedGroups(ctx)
 	l.checkTogether(all)
-	if !shipped {
-		l.lint(all)
-	}
+	l.lint(own)
 	if l.errors > 0 {
 		return nil, l.diagnostics()
 	}
 	// A copy, so that the loader and its syntax trees can be collected.
 	return new(l.config), l.diagnostics()
+}
+
+func (l *loader) loadActions() {
+	if l.options.ForRole != nil {
+		l.options.Actions, l.options.Sources = l.options.ForRole(l.config.Role)
+		for i, s := range l.config.Sources {
+			l.config.Sources[i].Type = l.sourceType(s.Type.Name)
+		}
+	}
+	for _, action := range l.options.Actions {
+		l.actions[action.Name] = action
+	}
 }
 
 // merge adds each document's sections to those of the ones before.
@@ -110,6 +125,12 @@ func (l *loader) merge(files []File) {
 			l.sources = l.mergeNamed(l.sources, top.get("sources"), "source", "imds: {}")
 			l.plugins = l.mergeNamed(l.plugins, top.get("plugins"), "plugin", "NAME: {command: [PATH]}")
 			l.groups = l.mergeNamed(l.groups, top.get("stepGroups"), "step group", "NAME: [STEPS]")
+			if l.addDefaults = top.boolean("defaultPipelines") || l.addDefaults; top.get("defaults") != nil {
+				if l.defaults.Value != nil {
+					l.errorf(top.keyAt("defaults"), "defaults is already set at %s", l.defaults.Key.At)
+				}
+				l.defaults = top.entries["defaults"]
+			}
 			l.pipelines = append(l.pipelines, top.get("pipelines").List()...)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"unicode"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/suggest"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
 )
 
@@ -28,13 +28,13 @@ func (l *loader) object(n *node, keys engine.Field, noun string) object {
 	if n.Kind != yamltree.Mapping && n.Kind != yamltree.Null && !n.Refused {
 		l.errorf(n.At, "expected keys with values for %s, but found %s", noun, n.Kind)
 	}
-	names := fieldNames(keys)
+	names := keys.Names()
 	for _, e := range n.Entries {
 		key := e.Key.Text
 		if !slices.Contains(names, key) {
 			meant := borrowedKeys[key]
 			if !slices.Contains(names, meant) {
-				meant = suggest.Closest(key, names)
+				meant = humanize.Closest(key, names)
 			}
 			l.errorf(e.Key.At, "unknown key %q for %s%s", key, noun, keyHint(key, meant, names))
 			// Reading on as if it were spelt right spares the faults that would follow from it.
@@ -58,7 +58,7 @@ func keyHint(key, meant string, names []string) string {
 	case len(names) == 0:
 		return ", which has no settings"
 	}
-	return suggest.Hint(key, names)
+	return humanize.Hint(key, names)
 }
 
 // require reports the required keys that are missing or empty.
@@ -119,7 +119,7 @@ func (o object) scalar(key string, out any) bool {
 	if !known || text == "" {
 		return false
 	}
-	normal, err := member(o.keys, key).Normalize(encode(text))
+	normal, err := o.keys.Member(key).Normalize(encode(text))
 	if err == nil {
 		err = json.Unmarshal(normal, out)
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/expr"
-	"github.com/lastcall-dev/lastcall/internal/suggest"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
 )
 
@@ -22,9 +22,6 @@ type pipeline struct {
 	// vagueEvents is set if some of its events are faulty or unresolved.
 	vagueEvents bool
 }
-
-// undated are the events for which no provider names a time.
-var undated = []engine.EventType{engine.RebalanceRecommendation, engine.InstanceStateChange, engine.NodeCondition}
 
 func (l *loader) pipeline(ctx context.Context, n *node) *pipeline {
 	if n.Kind == yamltree.Mapping && len(n.Entries) > 0 && yamltree.Find(n.Entries, "name") == nil && yamltree.Find(n.Entries[0].Value.Entries, "steps") != nil {
@@ -54,7 +51,7 @@ func (l *loader) pipeline(ctx context.Context, n *node) *pipeline {
 		p.condition, _ = o.text("if")
 	}
 	l.events(p)
-	dated := func(t engine.EventType) bool { return !slices.Contains(undated, t) }
+	dated := func(t engine.EventType) bool { return !t.Properties().Undated }
 	if p.StartBefore > 0 && !p.vagueEvents && !slices.ContainsFunc(p.Events, dated) {
 		l.errorf(o.keyAt("startBefore"), "startBefore has no effect, since %s has no deadline to count back from", strings.Join(eventNames(p.Events), " or "))
 	}
@@ -77,7 +74,7 @@ func (l *loader) events(p *pipeline) {
 			l.errorf(n.At, "several events are a list: write [%s]", name)
 			p.vagueEvents = true
 		default:
-			l.errorf(n.At, "unknown event %q%s", name, suggest.Hint(name, known))
+			l.errorf(n.At, "unknown event %q%s", name, humanize.Hint(name, known))
 			p.vagueEvents = true
 		}
 	}
@@ -96,7 +93,7 @@ func (l *loader) concurrency(parent object, v *view) *engine.Concurrency {
 		l.errorf(n.At, "concurrency has keys of its own, as in {limit: 2}")
 		return nil
 	}
-	o := l.object(n, member(pipelineKeys, "concurrency"), "concurrency")
+	o := l.object(n, pipelineKeys.Member("concurrency"), "concurrency")
 	o.require("concurrency")
 	limit, set := o.integer("limit")
 	if text, known := o.text("limit"); set && limit < 1 || known && text == "" && o.get("limit") != nil {

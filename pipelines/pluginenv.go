@@ -1,8 +1,9 @@
 package pipelines
 
 import (
-	"strings"
 	"sync"
+
+	"github.com/lastcall-dev/lastcall/internal/redact"
 )
 
 // pluginEnv renders a plugin's environment, and remembers every secret that has been in it.
@@ -11,12 +12,12 @@ type pluginEnv struct {
 
 	mu      sync.Mutex
 	secrets secrets
-	hider   *strings.Replacer
+	hider   redact.Secrets
 }
 
 // newPluginEnv leaves out the variables that are unresolved, and reports whether there were any.
 func newPluginEnv(s *settings) (env *pluginEnv, partial bool) {
-	env = &pluginEnv{secrets: secrets{}, hider: strings.NewReplacer()}
+	env = &pluginEnv{secrets: secrets{}}
 	if declared := s.places["env"].value; declared != nil {
 		for _, variable := range declared.members {
 			if s.vague(variable.value.path) {
@@ -34,7 +35,7 @@ func (e *pluginEnv) read() (map[string]string, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	rendered, err := (&value{path: "env", members: e.variables}).renderMembers(nil, e.secrets)
-	e.hider = e.secrets.hider()
+	e.hider.Add(e.secrets.list()...)
 	env := map[string]string{}
 	for name, v := range rendered {
 		env[name], _ = v.(string) // an empty value is nil
@@ -47,10 +48,4 @@ func (e *pluginEnv) known() []string {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.secrets.list()
-}
-
-func (e *pluginEnv) redact(text string) string {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.hider.Replace(text)
 }

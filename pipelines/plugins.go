@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/suggest"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
 )
 
@@ -90,7 +90,7 @@ func (l *loader) declare(e entry) (o *opening, startable bool) {
 		}
 	}
 	env, partial := newPluginEnv(s)
-	o.ReadEnv, o.Redact, o.partial, o.env = env.read, env.redact, partial, env
+	o.ReadEnv, o.Redact, o.partial, o.env = env.read, env.hider.Text, partial, env
 	_, err := env.read()
 	s.report(err)
 	maps.Copy(l.secrets, env.secrets)
@@ -121,14 +121,14 @@ func (l *loader) action(name string, at position) *engine.Action {
 		}
 	case isPlugin && yamltree.Find(l.plugins, plugin) != nil:
 		names = slices.DeleteFunc(names, func(other string) bool { return !strings.HasPrefix(other, plugin+"/") })
-		l.errorf(at, "the plugin %s has no action %q%s", plugin, short, suggest.Hint(name, names))
+		l.errorf(at, "the plugin %s has no action %q%s", plugin, short, humanize.Hint(name, names))
 	case isPlugin && l.incomplete:
-	case isPlugin && suggest.Closest(name, names) == "":
+	case isPlugin && humanize.Closest(name, names) == "":
 		l.errorf(at, "no plugin %q is declared under plugins", plugin)
 	case yamltree.Find(l.groups, name) != nil:
 		l.errorf(at, "%q is a step group, not an action: write include: %s", name, name)
 	default:
-		l.errorf(at, "unknown action %q%s", name, suggest.Hint(name, names))
+		l.errorf(at, "unknown action %q%s", name, humanize.Hint(name, names))
 	}
 	return unchecked(name, nil)
 }

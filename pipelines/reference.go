@@ -46,6 +46,7 @@ func Reference(actions []*engine.Action, sources []*engine.SourceType) string {
 		page.paragraph(source.Doc)
 		page.paragraph(fmt.Sprintf("Role: %s. Events: %s.", source.Role, code(eventNames(source.Events)...)))
 		page.settings("Setting", source.Config)
+		page.permissions(source.Permissions)
 	}
 
 	page.paragraph("## Actions")
@@ -56,6 +57,7 @@ func Reference(actions []*engine.Action, sources []*engine.SourceType) string {
 		page.paragraph(behaviour(action))
 		page.settings("Setting", action.Config)
 		page.values("Output", action.Outputs)
+		page.permissions(action.Permissions)
 	}
 
 	page.paragraph("## What expressions and templates see")
@@ -106,6 +108,23 @@ func (m *markdown) values(heading string, f engine.Field) {
 		}
 	}
 	m.table([]string{heading, "Type", "Meaning"}, rows)
+}
+
+func (m *markdown) permissions(all []engine.Permission) {
+	var rows [][]string
+	for _, p := range all {
+		notes := p.Why
+		switch {
+		case p.If != "":
+			notes = "With " + code(p.If) + ". " + notes
+		case p.NamespaceFrom != "":
+			notes = "Only in its " + code(p.NamespaceFrom) + ". " + notes
+		case p.PlanOnly:
+			notes = "For plans and dry runs. " + notes
+		}
+		rows = append(rows, []string{p.API, cmp.Or(p.Resource, "any"), code(p.Verbs...), strings.TrimSpace(notes)})
+	}
+	m.table([]string{"Permission in", "Resource", "Verbs", "Notes"}, rows)
 }
 
 func code(words ...string) string {
@@ -173,7 +192,7 @@ func behaviour(action *engine.Action) string {
 	}
 	add(action.Timeout > 0, fmt.Sprintf("Its default timeout is %s.", action.Timeout))
 	add(action.Traits.Has(engine.Endless), "It needs `background: true`.")
-	add(action.Traits.Has(engine.GivesWay), "Ahead of a drain, it gives way in time for the drain.")
+	add(action.Traits.Has(engine.Waits), "Ahead of a drain, it is stopped when the drain has to start.")
 	add(action.Traits.Has(engine.NeedsNode), "It is skipped for an instance that has no Node.")
 	add(action.Traits.Has(engine.Destructive), "A drill skips it unless told otherwise.")
 	add(action.Traits.Has(engine.EditsNode) || action.Undo != nil, "It is undone if the machine stays.")

@@ -114,9 +114,9 @@ func schemaOf(f engine.Field) *schema {
 			s.Type = []string{"object"}
 		}
 	case engine.KindList:
-		s = listOf(schemaOf(elem(f)))
+		s = listOf(schemaOf(f.Item()))
 	case engine.KindMap:
-		s = mapOf(schemaOf(elem(f)))
+		s = mapOf(schemaOf(f.Item()))
 	case engine.KindString:
 		s = textSchema(f)
 	case engine.KindInteger:

@@ -1,13 +1,13 @@
 package pipelines
 
 import (
-	"cmp"
 	"maps"
 	"net/url"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/lastcall-dev/lastcall/internal/redact"
 )
 
 // shortestSecret keeps values such as "1" from blotting out every line that has that character.
@@ -41,19 +41,10 @@ func (s secrets) add(value string) {
 	}
 }
 
-// list puts the longest first, so that a secret is hidden whole before any of its parts.
-func (s secrets) list() []string {
-	return slices.SortedFunc(maps.Keys(s), func(a, b string) int {
-		return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b))
-	})
-}
+func (s secrets) list() []string { return slices.Sorted(maps.Keys(s)) }
 
-// hider replaces each secret, as it is and as %q shows it.
-func (s secrets) hider() *strings.Replacer {
-	var pairs []string
-	for _, secret := range s.list() {
-		quoted := strconv.Quote(secret)
-		pairs = append(pairs, quoted[1:len(quoted)-1], "[hidden]", secret, "[hidden]")
-	}
-	return strings.NewReplacer(pairs...)
+func (s secrets) hider() *redact.Secrets {
+	hide := &redact.Secrets{}
+	hide.Add(s.list()...)
+	return hide
 }

@@ -58,11 +58,11 @@ func (s *settings) compile(n *node, f engine.Field, path string) *value {
 	case n.Refused:
 		v.faulty = true
 	case n.Kind == yamltree.Sequence && open:
-		s.compileItems(v, n.Items, elem(f))
+		s.compileItems(v, n.Items, f.Item())
 	case n.Kind != yamltree.Scalar && f.Kind == engine.KindList:
-		s.compileItems(v, n.List(), elem(f))
+		s.compileItems(v, n.List(), f.Item())
 	case n.Kind == yamltree.Mapping && (open || f.Kind == engine.KindMap):
-		s.compileMap(v, n, elem(f))
+		s.compileMap(v, n, f.Item())
 	case f.Kind == engine.KindObject && (n.Kind != yamltree.Scalar || n.Text != ""):
 		s.compileObject(v, n, f)
 	case f.Kind == engine.KindMap && (n.Kind != yamltree.Scalar || n.Text != ""):
@@ -75,7 +75,7 @@ func (s *settings) compile(n *node, f engine.Field, path string) *value {
 		v.literal = typed(n)
 	default:
 		for f.Kind == engine.KindList {
-			f = elem(f)
+			f = f.Item()
 		}
 		s.compileScalar(v, n, f)
 	}

@@ -3,6 +3,7 @@ package pipelines_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
@@ -94,6 +95,39 @@ func TestDefaultsFollowTheSources(t *testing.T) {
 			expect(t, diagnostics, "f:1:11: warning: no pipeline handles lifecycle-launch,")
 		} else {
 			expect(t, diagnostics)
+		}
+	}
+}
+
+func TestDefaultsCanBeAddedToAndChanged(t *testing.T) {
+	const own = "defaultPipelines: true\npipelines: [{name: own, events: [spot-interruption], %s steps: [{uses: cordon}]}]"
+	for text, want := range map[string]string{
+		fmt.Sprintf(own, ""):                   "own[cordon] maintenance[cordon drain]",
+		fmt.Sprintf(own, "nodeSelector: a=b,"): "own[cordon] spot[cordon drain] maintenance[cordon drain]",
+		"defaults: {skip: [spot], finally: end}\nstepGroups: {end: [{uses: taint}]}": "maintenance[cordon drain taint]",
+	} {
+		var got []string
+		for _, p := range mustParse(t, builtIn(), "sources: {gce: {}}\n"+text).Pipelines {
+			var steps []string
+			for _, step := range slices.Concat(p.Steps, p.Finally) {
+				steps = append(steps, step.Name)
+			}
+			got = append(got, p.Name+fmt.Sprint(steps))
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("%s:\ngot  %s\nwant %s", text, got, want)
+		}
+	}
+}
+
+func TestDefaultsThatWouldDoNothingAreRefused(t *testing.T) {
+	for text, want := range map[string]string{
+		"defaults: {skip: [spot]}\npipelines: [{name: own, events: [spot-interruption], steps: [{uses: cordon}]}]": "defaults has no effect",
+		"defaults: {finally: absent}": `no step group "absent"`,
+		"defaults: {skip: [spto]}":    `no default pipeline is named "spto"; did you mean "spot"?`,
+	} {
+		if _, diagnostics := parse(t, builtIn(), "sources: {gce: {}}\n"+text); !strings.Contains(fmt.Sprint(diagnostics.Err()), want) {
+			t.Errorf("%s: got %v, want %s", text, diagnostics, want)
 		}
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/suggest"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 )
 
 func (l *loader) loadSources(ctx context.Context) {
@@ -16,13 +16,12 @@ func (l *loader) loadSources(ctx context.Context) {
 		names = append(names, t.Name)
 	}
 	for _, e := range l.sources {
-		i := slices.Index(names, e.Key.Text)
-		if i < 0 {
-			l.errorf(e.Key.At, "unknown source %q%s", e.Key.Text, suggest.Hint(e.Key.Text, names))
+		t := l.sourceType(e.Key.Text)
+		if t == nil {
+			l.errorf(e.Key.At, "unknown source %q%s", e.Key.Text, humanize.Hint(e.Key.Text, names))
 			l.incomplete = true
 			continue
 		}
-		t := l.options.Sources[i]
 		s := l.settings(e.Value, e.Key.At, t.Config, "the source "+t.Name, nil)
 		normal := s.normalize()
 		if normal != nil && t.Validate != nil {
@@ -41,6 +40,13 @@ func (l *loader) loadSources(ctx context.Context) {
 	if len(l.sources) == 0 && l.errors == 0 && l.options.DetectSource != nil {
 		l.detectSource(ctx)
 	}
+}
+
+func (l *loader) sourceType(name string) *engine.SourceType {
+	if i := slices.IndexFunc(l.options.Sources, func(t *engine.SourceType) bool { return t.Name == name }); i >= 0 {
+		return l.options.Sources[i]
+	}
+	return nil
 }
 
 func (l *loader) detectSource(ctx context.Context) {

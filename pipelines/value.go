@@ -58,7 +58,7 @@ func (v *value) settings(f engine.Field, scope *engine.Scope) (engine.Settings, 
 		normal, err = f.Normalize(encode(tree))
 	}
 	if err != nil {
-		return engine.Settings{}, errors.New(strings.ReplaceAll(found.hider().Replace(err.Error()), "\n", "; "))
+		return engine.Settings{}, errors.New(strings.ReplaceAll(found.hider().Text(err.Error()), "\n", "; "))
 	}
 	return engine.Settings{JSON: normal, Secrets: found.list()}, nil
 }

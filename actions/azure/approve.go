@@ -12,7 +12,7 @@ import (
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/metadata"
-	"github.com/lastcall-dev/lastcall/internal/outside"
+	"github.com/lastcall-dev/lastcall/internal/tracing"
 )
 
 const callTimeout = 5 * time.Second
@@ -58,10 +58,10 @@ func (a approver) run(ctx context.Context, call *engine.Call, c config) (outputs
 	if call.Event.Provider != "azure" || call.Event.Drill {
 		return outputs{Reason: "the event did not come from Azure"}, nil
 	}
-	service := metadata.SharedAzure(a.deps)
+	service := a.deps.Metadata.OpenedAzure()
 	// Read afresh: the list of VMs can grow, and the recorded event is only the Node's word.
 	var scheduled []metadata.AzureEvent
-	err := outside.Call(ctx, "read scheduled events", callTimeout, func(ctx context.Context) (err error) {
+	err := tracing.Call(ctx, "read scheduled events", callTimeout, func(ctx context.Context) (err error) {
 		scheduled, err = service.Events(ctx)
 		return err
 	})
@@ -72,7 +72,7 @@ func (a approver) run(ctx context.Context, call *engine.Call, c config) (outputs
 		call.Log.Info("not approving the event", "reason", reason)
 		return outputs{Reason: reason}, nil
 	}
-	err = outside.Call(ctx, "approve scheduled event", callTimeout, func(ctx context.Context) error { return service.Approve(ctx, call.Event.ID) })
+	err = tracing.Call(ctx, "approve scheduled event", callTimeout, func(ctx context.Context) error { return service.Approve(ctx, call.Event.ID) })
 	if metadata.Status(err) == http.StatusBadRequest {
 		err = engine.Permanent(err)
 	}

@@ -8,11 +8,10 @@ import (
 	"testing/synctest"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	"github.com/lastcall-dev/lastcall/internal/metadata"
-	rig "github.com/lastcall-dev/lastcall/internal/metadata/metadatatest"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/azure"
-	"github.com/lastcall-dev/lastcall/internal/standin/wire"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	rig "github.com/lastcall-dev/lastcall/test/fakes/metadatatest"
+	standin "github.com/lastcall-dev/lastcall/test/standin/azure"
+	"github.com/lastcall-dev/lastcall/test/standin/wire"
 )
 
 var (
@@ -84,7 +83,7 @@ func TestApprovalGoesToTheSourcesEndpoint(t *testing.T) {
 	s := standin.New("set_1")
 	s.Schedule(alone)
 	d, _ := rig.Deps(t, http.StripPrefix("/relay", s))
-	metadata.OpenAzure(d, "http://127.0.0.1:1/relay")
+	d.Metadata.OpenAzure("http://127.0.0.1:1/relay")
 	_, err := depstest.NewStep(t, ours, engine.Node{}).Run(t.Context(), Approve(d), `{}`)
 	if err != nil || len(s.Approved()) != 1 {
 		t.Errorf("got %v, and Azure got %v", err, s.Approved())

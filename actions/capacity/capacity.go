@@ -13,6 +13,7 @@ import (
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/await"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
 
@@ -50,7 +51,12 @@ func New(d *deps.Deps) *engine.Action {
 		Summary: "Waits until there is room for the node's pods on Ready nodes that are not leaving.",
 		Doc: "Put it before `drain`. Autoscalers add nodes only for pending pods, so it makes a placeholder pod for each pod that will move, " +
 			"with the same requests and placement rules. Once all are scheduled it removes them, and the evicted pods take their place.",
-		Traits:   engine.NeedsNode | engine.GivesWay,
+		Traits: engine.NeedsNode | engine.Waits,
+		Permissions: []engine.Permission{
+			kube.Allow("pods", "list"),
+			kube.Allow("persistentvolumeclaims", "get"),
+			{API: "Kubernetes", Resource: "pods", Verbs: []string{"create", "delete", "list", "watch"}, NamespaceFrom: "namespace"},
+		},
 		Validate: config.validate,
 		Run: func(ctx context.Context, call *engine.Call, c config) (outputs, error) {
 			return (&search{deps: d, call: call, config: c}).run(ctx)

@@ -1,9 +1,10 @@
 package capacity
 
 import (
-	"maps"
 	"strconv"
 	"time"
+
+	podresource "k8s.io/component-helpers/resource"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,7 +35,7 @@ func marks(call *engine.Call) labels.Set {
 // none of that pod's labels, so no Service or budget takes it for the real thing.
 func (s *search) placeholder(pod *corev1.Pod, hasDisk bool) *corev1.Pod {
 	const nobody = 65535
-	node, requests := s.call.Node, requestsOf(&pod.Spec)
+	node, requests := s.call.Node, podresource.PodRequests(pod, podresource.PodResourcesOptions{})
 	p := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			GenerateName: "lastcall-placeholder-", Namespace: s.config.namespace(s.deps),
@@ -67,45 +68,4 @@ func (s *search) placeholder(pod *corev1.Pod, hasDisk bool) *corev1.Pod {
 	}
 	copyRules(p, pod, node, hasDisk)
 	return p
-}
-
-// requestsOf is what the scheduler sets aside for a pod.
-func requestsOf(spec *corev1.PodSpec) corev1.ResourceList {
-	running, peak := corev1.ResourceList{}, corev1.ResourceList{}
-	for _, c := range spec.InitContainers {
-		// An init container runs beside the sidecars that were started before it.
-		during := sum(running, c.Resources.Requests)
-		if c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
-			running = during
-		}
-		raise(peak, during)
-	}
-	for _, c := range spec.Containers {
-		running = sum(running, c.Resources.Requests)
-	}
-	raise(peak, running)
-	if spec.Resources != nil {
-		maps.Copy(peak, spec.Resources.Requests)
-	}
-	return sum(peak, spec.Overhead)
-}
-
-func sum(lists ...corev1.ResourceList) corev1.ResourceList {
-	total := corev1.ResourceList{}
-	for _, list := range lists {
-		for name, quantity := range list {
-			sofar := total[name]
-			sofar.Add(quantity)
-			total[name] = sofar
-		}
-	}
-	return total
-}
-
-func raise(peak, to corev1.ResourceList) {
-	for name, quantity := range to {
-		if quantity.Cmp(peak[name]) > 0 {
-			peak[name] = quantity
-		}
-	}
 }

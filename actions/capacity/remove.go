@@ -11,9 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -61,6 +61,6 @@ func sweep(ctx context.Context, d *deps.Deps, c config) {
 		if err := remove(ctx, d.Kube.Pods(c.namespace(d)), nodeLabel+","+podLabel, abandoned); err != nil && ctx.Err() == nil {
 			d.Log.Warn("could not clear abandoned placeholders", "error", err)
 		}
-		clock.Sleep(ctx, sweepInterval)
+		timeutil.Sleep(ctx, sweepInterval)
 	}
 }

@@ -86,7 +86,7 @@ func (s *search) survey(ctx context.Context) error {
 		if owner == nil || owner.Kind == "DaemonSet" || owner.Kind == "Node" || placement.Pinned(&pod.Spec, s.call.Node) {
 			continue
 		}
-		disk, err := placement.Disk(ctx, s.deps, pod)
+		disk, err := placement.Disk(ctx, s.deps.Kube, pod)
 		if err != nil {
 			return err
 		}
@@ -102,7 +102,7 @@ func (s *search) findOwner(ctx context.Context) error {
 	if d.Role != engine.Agent || d.PodName == "" || s.config.namespace(d) != d.PodNamespace {
 		return nil
 	}
-	own, err := s.pods().List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + d.PodName})
+	own, err := s.pods().List(ctx, kube.Named(d.PodName))
 	if err != nil {
 		return fmt.Errorf("reading the agent's own pod: %w", err)
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/lastcall-dev/lastcall/actions/capacity"
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 	"github.com/lastcall-dev/lastcall/internal/record"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 const home = "lastcall"

@@ -4,15 +4,37 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/gate"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 )
 
 // New returns the drain action.
-func New(d *deps.Deps) *engine.Action {
+func New(d *deps.Deps) *engine.Action { return define(d, newShared()) }
+
+// shared is what all drains of a process have in common.
+type shared struct {
+	gates    gates
+	budgets  watches[*budgetWatch]
+	services watches[*serviceWatch]
+}
+
+func newShared() *shared {
+	return &shared{
+		gates:    gates{evictions: gate.New(inFlight), deletions: gate.New(inFlight), lists: gate.New(listsInFlight)},
+		budgets:  watches[*budgetWatch]{create: newBudgetWatch, byNamespace: map[string]*budgetWatch{}},
+		services: watches[*serviceWatch]{create: newServiceWatch, byNamespace: map[string]*serviceWatch{}},
+	}
+}
+
+func define(d *deps.Deps, s *shared) *engine.Action {
 	return engine.Define(engine.Definition[config, outputs]{
 		Name:    "drain",
 		Summary: "Evicts the node's pods in waves and waits until they are gone.",
@@ -21,14 +43,26 @@ func New(d *deps.Deps) *engine.Action {
 			"A pod behind a Service is taken out of it before its SIGTERM, and a Service's last ready pod waits for a replacement that is on its way.\n\n" +
 			"Grace periods are cut to fit a hard deadline. A pod that is blocked by a disruption budget or an annotation " +
 			"is deleted at the last moment that leaves it its grace period, if `force` allows. Pods left behind fail the step.",
-		Traits:   engine.NeedsNode | engine.Drains,
+		Traits: engine.NeedsNode | engine.Drains,
+		Permissions: []engine.Permission{
+			kube.Allow("pods", "get", "list", "watch"),
+			kube.Allow("pods/eviction", "create"),
+			kube.Allow("pods/status", "patch"),
+			kube.Allow("poddisruptionbudgets.policy", "get", "list", "watch"),
+			kube.Allow("poddisruptionbudgets.policy/status", "patch"),
+			kube.Allow("services", "get"),
+			kube.Allow("endpointslices.discovery.k8s.io", "list", "watch"),
+			{API: "Kubernetes", Resource: "pods", Verbs: []string{"delete"}, If: "force!=never"},
+			{API: "Kubernetes", Resource: "pods", Verbs: []string{"delete"}, If: "forceUnreadyAfter"},
+			{API: "Kubernetes", Resource: "deployments.apps", Verbs: []string{"list"}, PlanOnly: true},
+		},
 		Validate: func(c config) error { _, err := c.compile(); return err },
 		Run: func(ctx context.Context, call *engine.Call, c config) (outputs, error) {
 			j, err := newJob(d, call, c)
 			if err != nil {
 				return outputs{}, err
 			}
-			out, err := j.run(ctx)
+			out, err := j.run(ctx, s)
 			if err == nil {
 				err = awaitHandover(ctx, d, call)
 			}
@@ -49,4 +83,26 @@ func New(d *deps.Deps) *engine.Action {
 			return j.needs(ctx)
 		},
 	})
+}
+
+const (
+	// inFlight is how many evictions a process sends at once. More would not be
+	// served sooner, and would queue ahead of cordons and heartbeats.
+	inFlight = 64
+	// listsInFlight is lower, since the API server counts a list as many requests.
+	listsInFlight = 4
+)
+
+// gates are shared by all drains in a process. Deletions have their own, so that they never queue behind evictions that hang.
+type gates struct {
+	evictions, deletions, lists *gate.Gate
+}
+
+// quotasOf keeps a webhook that hangs on one workload, or in one namespace, from holding up the others.
+func quotasOf(pod *corev1.Pod) []gate.Quota {
+	return []gate.Quota{
+		{Group: string(cmp.Or(ownerOf(pod), pod.UID)), Most: inFlight},
+		{Group: pod.Namespace, Most: inFlight * 3 / 2},
+		{Most: inFlight * 5 / 2},
+	}
 }

@@ -13,10 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
 	"github.com/lastcall-dev/lastcall/internal/kube"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 // app is replicas behind a Service. It plays the ReplicaSet, EndpointSlice and disruption controllers for them.

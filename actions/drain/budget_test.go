@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 func TestForcedPodNamesItsBudgetInLogEventAndSpan(t *testing.T) {
@@ -175,7 +175,7 @@ func (r *rig) drainMany(n int, fill func(node string), meanwhile func()) {
 	var drains sync.WaitGroup
 	for _, node := range nodes {
 		drains.Go(func() {
-			if _, err := r.stepFor(node, 120*sec).Run(r.ctx, New(r.deps), ""); err != nil {
+			if _, err := r.stepFor(node, 120*sec).Run(r.ctx, define(r.deps, r.shared), ""); err != nil {
 				r.t.Error(err)
 			}
 		})

@@ -33,7 +33,7 @@ type claimOutcome int
 
 const (
 	claimOpen claimOutcome = iota
-	claimSpent
+	claimUsed
 	claimRefused
 	claimUnused
 )
@@ -66,11 +66,11 @@ func (w *budgetWatch) remove(name string) {
 func (w *budgetWatch) update(object *policyv1.PodDisruptionBudget) {
 	b := newBudget(object)
 	// Each eviction is debited in a write of its own. While the allowance is
-	// falling, a spent claim's debit may be in a version that is yet to come.
+	// falling, a used claim's debit may be in a version that is yet to come.
 	falling := slices.ContainsFunc(w.budgets, func(old *budget) bool { return old.name == b.name && old.allowed > b.allowed })
 	maps.DeleteFunc(w.claims, func(c *claim, _ struct{}) bool {
 		_, debited := object.Status.DisruptedPods[c.pod]
-		return c.budget.name == b.name && (debited || c.outcome == claimRefused || c.outcome == claimSpent && !falling)
+		return c.budget.name == b.name && (debited || c.outcome == claimRefused || c.outcome == claimUsed && !falling)
 	})
 	w.remove(b.name)
 	w.budgets = append(w.budgets, b)

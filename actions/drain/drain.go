@@ -11,9 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
-	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // linger is how long a drain stays after its list, for a pod that the scheduler placed just before the cordon.
@@ -61,15 +60,15 @@ type drain struct {
 	told     told
 }
 
-func (j job) run(ctx context.Context) (outputs, error) {
+func (j job) run(ctx context.Context, s *shared) (outputs, error) {
 	started := j.call.Started
 	if started.IsZero() || started.After(time.Now()) {
 		started = time.Now()
 	}
 	inbox := newInbox()
 	d := &drain{
-		job: j, inbox: inbox, gates: deps.Shared(j.deps, newGates),
-		budgets: subscribe(j.deps, inbox, newBudgetWatch), services: subscribe(j.deps, inbox, newServiceWatch),
+		job: j, inbox: inbox, gates: s.gates,
+		budgets: s.budgets.subscribe(j.deps.Kube, inbox), services: s.services.subscribe(j.deps.Kube, inbox),
 		harm:     harm{stopped: map[types.UID]bool{}, down: map[types.NamespacedName]bool{}},
 		schedule: newSchedule(started, len(j.rules.waves)), opened: []time.Time{started},
 		byUID: map[types.UID]*pod{}, late: map[types.UID]int{},
@@ -149,13 +148,13 @@ func (d *drain) pass(ctx context.Context) bool {
 	over := true
 	for _, p := range d.pods {
 		// One that is queued looks when its turn comes.
-		if p.pending() && !p.queued && !p.inFlight {
+		if p.phase == podPending && !p.exited {
 			d.lookAtServices(ctx, p)
 		}
-		if p.fate == "" && p.wave < len(d.opened) {
+		if p.phase != podDone && p.wave < len(d.opened) {
 			d.advance(ctx, p)
 		}
-		over = over && (p.fate != "" || d.node.dead() && p.signalled != "")
+		over = over && (p.phase == podDone || d.node.dead() && p.phase == podTerminating)
 	}
 	d.progress()
 	if !over || !d.due(d.listed.Add(linger)) {
@@ -173,7 +172,7 @@ func (d *drain) due(at time.Time) bool {
 		return false
 	}
 	if at.After(d.now) {
-		d.alarm = clock.Earlier(d.alarm, at)
+		d.alarm = timeutil.Earlier(d.alarm, at)
 		return false
 	}
 	return true
@@ -181,22 +180,21 @@ func (d *drain) due(at time.Time) bool {
 
 // observe draws conclusions from what the watch has shown. A reply that is on its way decides first who gets the credit.
 func (d *drain) observe(ctx context.Context, p *pod) {
-	if p.fate != "" || p.inFlight {
+	if p.phase == podDone || p.phase == podRequested {
 		return
 	}
 	deleted := p.object.DeletionTimestamp != nil
 	switch {
-	case p.signalled != "" || !deleted && !p.exited:
+	case p.phase == podTerminating || !deleted && !p.exited:
 	case !deleted && placement.Finished(p.object) && !stoppedByShutdown(p.object):
-		p.signalled = fateCompleted
+		d.terminating(p, fateCompleted)
 	case p.unsure != nil:
 		d.accept(p, *p.unsure)
 	default:
-		p.signalled = fateDeleted
-		p.unblock(d.now)
+		d.terminating(p, fateDeleted)
 	}
 	if p.exited {
-		d.finish(ctx, p, p.signalled)
+		d.finish(ctx, p, p.fate)
 	} else if d.node == nodeUnwell && deleted && d.due(p.object.DeletionTimestamp.Time) {
 		d.finish(ctx, p, fateRequested)
 	} else if deleted && !d.node.dead() && d.due(p.object.DeletionTimestamp.Add(stuckAfter)) {
@@ -210,11 +208,11 @@ func (d *drain) conclude(ctx context.Context, cause error) (outputs, error) {
 	d.now = time.Now()
 	for _, p := range d.pods {
 		// A kubelet takes up to a second more to delete a pod that it has reported as stopped.
-		p.exited = p.exited || p.fate == "" && placement.Finished(p.object)
+		p.exited = p.exited || p.phase != podDone && placement.Finished(p.object)
 		d.observe(ctx, p)
 		switch {
-		case p.fate != "":
-		case p.signalled == "":
+		case p.phase == podDone:
+		case p.phase != podTerminating:
 			d.finish(ctx, p, fateLeft)
 		case !d.node.dead():
 			d.finish(ctx, p, fateStopping)

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 func TestOnePodsTroubleDoesNotFailTheOthers(t *testing.T) {

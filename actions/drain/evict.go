@@ -2,14 +2,13 @@ package drain
 
 import (
 	"context"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/gate"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // tracedRequests bounds the spans of a pod that is refused for hours.
@@ -18,25 +17,23 @@ const tracedRequests = 10
 // advance queues a request for a pod of an open wave, if one is due.
 func (d *drain) advance(ctx context.Context, p *pod) {
 	d.begin(ctx, p)
-	if p.pending() && p.queued && !p.forcing {
+	if p.phase == podQueued && !p.exited && !p.forcing {
 		d.leaveQueue(p)
 	}
-	if !p.pending() || p.queued || p.inFlight {
+	if p.phase != podPending || p.exited {
 		return
 	}
 	if s := d.decide(ctx, p); s == wait || s != putBack && !d.ready(ctx, p) {
 		return
 	}
-	p.ticket++
-	p.queued, p.forcing = true, d.mustForce(p)
-	queue, quotas, ticket := d.gates.evictions, quotasOf(p.object), p.ticket
+	queue, quotas, ticket := d.gates.evictions, quotasOf(p.object), p.enqueue(d.mustForce(p))
 	if p.forcing {
 		queue, quotas = d.gates.deletions, nil
 	}
 	// A pod that is out of service goes first. In a long queue its kubelet would put it back, and its settling would be wasted.
-	queue.Enter(clock.Earlier(p.out, d.schedule.waveEnd(p.wave)), func(turn *gate.Turn) bool {
+	queue.Enter(timeutil.Earlier(p.out, d.schedule.waveEnd(p.wave)), func(turn *gate.Turn) bool {
 		return d.inbox.post(func() {
-			if !p.queued || p.ticket != ticket || !d.send(ctx, p, turn) {
+			if p.phase != podQueued || p.ticket != ticket || !d.send(ctx, p, turn) {
 				turn.Leave()
 			}
 		})
@@ -56,13 +53,13 @@ func (d *drain) leaveQueue(p *pod) {
 		p.failures++
 		d.block(p, blocker{byError, "error: the API server does not answer evictions"})
 	}
-	p.queued = false
+	p.dequeue()
 	d.resolveClaim(p, claimUnused)
 }
 
 // decide returns the pod's next step.
 func (d *drain) decide(ctx context.Context, p *pod) step {
-	if !p.isOut() && d.held(p) {
+	if !p.isOut() && d.postponed(p) {
 		return wait
 	}
 	if p.since.IsZero() {
@@ -77,8 +74,8 @@ func (d *drain) decide(ctx context.Context, p *pod) step {
 	return s
 }
 
-// held reports whether the pod is to be left alone for now.
-func (d *drain) held(p *pod) bool {
+// postponed reports whether the pod is to be left alone for now.
+func (d *drain) postponed(p *pod) bool {
 	if d.cordon.paused || d.waitsForEarlierWave(p) {
 		return true
 	}
@@ -101,7 +98,7 @@ func (d *drain) mustForce(p *pod) bool {
 
 // ready reports whether it is time for the pod's first request, or for another.
 func (d *drain) ready(ctx context.Context, p *pod) bool {
-	if !p.pausedUntil.IsZero() && !d.due(clock.Earlier(p.pausedUntil, d.signalBy(p))) {
+	if !p.pausedUntil.IsZero() && !d.due(timeutil.Earlier(p.pausedUntil, d.signalBy(p))) {
 		return false
 	}
 	if p.failures == 0 {
@@ -141,7 +138,8 @@ func (d *drain) resolveClaim(p *pod, outcome claimOutcome) {
 
 // send reports whether it used the turn. What to ask for is decided only now, since the wait may have been long.
 func (d *drain) send(ctx context.Context, p *pod, turn *gate.Turn) bool {
-	d.now, p.queued = time.Now(), false
+	d.now = time.Now()
+	p.dequeue()
 	s := wait
 	if ctx.Err() == nil && p.pending() && p.object.DeletionTimestamp == nil {
 		d.lookAtServices(ctx, p)
@@ -157,8 +155,7 @@ func (d *drain) send(ctx context.Context, p *pod, turn *gate.Turn) bool {
 		span = nil
 	}
 	patience := d.patience(p)
-	p.inFlight, p.deleting, p.touched = true, r.force && s == remove, p.touched || s == takeOut
-	p.requests++
+	p.sent(r)
 	if r.force {
 		// They can achieve nothing now, and each has a seat in the API server that the deletions need.
 		for _, abort := range p.abort {
@@ -215,7 +212,8 @@ func (d *drain) patience(p *pod) time.Duration {
 }
 
 func (d *drain) answered(ctx context.Context, p *pod, r request, answer reply) {
-	d.now, p.inFlight = time.Now(), false
+	d.now = time.Now()
+	p.answered()
 	if answer.warning != nil && !answer.setback {
 		d.cannotSettle(answer.warning)
 	}
@@ -232,10 +230,10 @@ func (d *drain) answered(ctx context.Context, p *pod, r request, answer reply) {
 	case !answer.accepted:
 		d.failed(ctx, p, r, answer)
 	case r.step == takeOut:
-		d.resolveClaim(p, claimSpent)
+		d.resolveClaim(p, claimUsed)
 		d.outOfService(p, r)
 	default:
-		d.resolveClaim(p, claimSpent)
+		d.resolveClaim(p, claimUsed)
 		d.accept(p, r)
 	}
 	if p.pending() && !p.isOut() {
@@ -283,18 +281,18 @@ func (d *drain) backoff(failures int) time.Duration {
 	if !d.schedule.end.IsZero() {
 		most = min(most, max(d.schedule.end.Sub(d.now)/100, time.Second))
 	}
-	pause := min(50*time.Millisecond<<min(failures, 8), most)
-	return pause/2 + rand.N(pause/2)
+	return timeutil.Backoff(failures, most)
 }
 
 // accept records that a request has signalled the pod.
 func (d *drain) accept(p *pod, r request) {
-	p.signalled, p.given, p.unsure = fateEvicted, r.grace, nil
-	p.unblock(d.now)
+	f := fateEvicted
 	if pin := pinnedBy(p.object); r.force {
-		p.signalled = fateForced
+		f = fateForced
 	} else if pin != "" {
-		p.signalled, p.blocker = fateForced, blocker{byAnnotation, "annotation " + pin}
+		f, p.blocker = fateForced, blocker{byAnnotation, "annotation " + pin}
 	}
+	p.given = r.grace
+	d.terminating(p, f)
 	d.announce(p)
 }

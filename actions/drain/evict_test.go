@@ -15,9 +15,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/gate"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 func TestEachReplyToAnEviction(t *testing.T) {
@@ -139,7 +139,7 @@ func TestSlowEvictionIsNotCutShortOnceItHasUsedItsBudget(t *testing.T) {
 			case charged.Swap(true):
 				return apierrors.NewTooManyRequests("Cannot evict pod as it would violate the pod's disruption budget.", 0)
 			default:
-				clock.Sleep(ctx, takes)
+				timeutil.Sleep(ctx, takes)
 			}
 			return ctx.Err()
 		})

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
-	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // forecast plays a drain through at its worst: no budget opens, no replacement turns
@@ -82,16 +82,16 @@ func (f *forecast) play(start time.Time) {
 		w := waveForecast{Name: f.job.rules.waves[wave].name}
 		for _, pod := range pods {
 			p, gone := f.playPod(pod, wave, opened)
-			w.Pods, done = append(w.Pods, p), clock.Later(done, gone)
+			w.Pods, done = append(w.Pods, p), timeutil.Later(done, gone)
 		}
 		f.Waves, f.Pods = append(f.Waves, w), f.Pods+len(pods)
 		if !f.Dead {
-			opened = clock.Later(opened, clock.Earlier(done, s.waveEnd(wave)))
+			opened = timeutil.Later(opened, timeutil.Earlier(done, s.waveEnd(wave)))
 		}
 	}
 	f.late = f.Pods > 0 && !s.end.IsZero() && done.After(s.end)
 	f.Fits = !f.late && len(f.Blocked) == 0 && len(f.Cut) == 0
-	f.TakesSeconds = int64(max(clock.Earlier(done, s.end).Sub(start), 0).Round(time.Second) / time.Second)
+	f.TakesSeconds = int64(max(timeutil.Earlier(done, s.end).Sub(start), 0).Round(time.Second) / time.Second)
 	slices.Sort(f.Budgets)
 	f.Budgets = slices.Compact(f.Budgets)
 }
@@ -112,14 +112,14 @@ func (f *forecast) playPod(pod *corev1.Pod, wave int, opened time.Time) (podFore
 	stop.settling = settleTime(settle, member)
 	asked, forced := opened, time.Time{}
 	if p.WaitFor = !f.Dead && f.job.rules.waitsFor(pod); p.WaitFor {
-		asked = clock.Later(asked, s.lastMoment(wave, stop, s.end))
+		asked = timeutil.Later(asked, s.lastMoment(wave, stop, s.end))
 	}
 	if p.BlockedBy = f.debit(pod); p.BlockedBy != "" {
-		forced = clock.Earlier(s.forceAt(wave, stop, opened), f.job.config.forceUnreadyAt(pod))
+		forced = timeutil.Earlier(s.forceAt(wave, stop, opened), f.job.config.forceUnreadyAt(pod))
 	} else if pin := pinnedBy(pod); pin != "" {
 		forced = s.unpinAt(wave, stop, opened)
-		if expiry := pinExpiry(pod); !expiry.IsZero() && expiry.Equal(clock.Earlier(expiry, clock.Earlier(forced, s.end))) {
-			asked = clock.Later(asked, expiry)
+		if expiry := pinExpiry(pod); !expiry.IsZero() && expiry.Equal(timeutil.Earlier(expiry, timeutil.Earlier(forced, s.end))) {
+			asked = timeutil.Later(asked, expiry)
 		} else {
 			p.BlockedBy = "annotation " + pin
 		}
@@ -129,20 +129,20 @@ func (f *forecast) playPod(pod *corev1.Pod, wave int, opened time.Time) (podFore
 		if f.node == nodeOff && f.job.config.Force != forceNever {
 			forced = opened
 		}
-		if p.Forced = !forced.IsZero() && !forced.After(clock.Earlier(forced, s.end)); !p.Forced {
+		if p.Forced = !forced.IsZero() && !forced.After(timeutil.Earlier(forced, s.end)); !p.Forced {
 			return p, s.end
 		}
-		asked = clock.Later(asked, forced)
+		asked = timeutil.Later(asked, forced)
 	}
 	if f.Dead {
 		return p, asked
 	}
 	if f.kept[pod.UID] {
-		until := clock.Later(asked, clock.Earlier(asked.Add(f.job.config.KeepServing), s.keepUntil(wave, stop, opened)))
+		until := timeutil.Later(asked, timeutil.Earlier(asked.Add(f.job.config.KeepServing), s.keepUntil(wave, stop, opened)))
 		p.KeepServingSeconds, f.kept[pod.UID], asked = int64(until.Sub(asked)/time.Second), until.After(asked), until
 	}
 	if stop.settling > 0 {
-		until := clock.Later(asked, clock.Earlier(asked.Add(settle), s.signalBy(wave, stop, opened)))
+		until := timeutil.Later(asked, timeutil.Earlier(asked.Add(settle), s.signalBy(wave, stop, opened)))
 		p.SettleSeconds, p.Unsettled, asked = until.Sub(asked).Round(time.Second/10).Seconds(), until.Sub(asked) < settle, until
 	}
 	given := s.cut(wave, stop, asked)
@@ -189,12 +189,12 @@ func (f *forecast) debit(pod *corev1.Pod) string {
 
 func (f *forecast) render() (engine.Plan, error) {
 	plan := engine.Plan{Takes: time.Duration(f.TakesSeconds) * time.Second}
-	plan.Summary = fmt.Sprintf("Evict %s in %s, taking up to %s", phrase.Count(f.Pods, "pod"), phrase.Count(len(f.Waves), "wave"), plan.Takes)
+	plan.Summary = fmt.Sprintf("Evict %s in %s, taking up to %s", humanize.Count(f.Pods, "pod"), humanize.Count(len(f.Waves), "wave"), plan.Takes)
 	if f.Pods == 0 {
 		plan.Summary = "No pods to evict"
 	}
 	if f.Skipped > 0 {
-		plan.Summary += "; leave " + phrase.Count(f.Skipped, "pod") + " in place"
+		plan.Summary += "; leave " + humanize.Count(f.Skipped, "pod") + " in place"
 	}
 	settling := 0.0
 	for _, w := range f.Waves {
@@ -207,7 +207,7 @@ func (f *forecast) render() (engine.Plan, error) {
 			}
 			settling = max(settling, p.SettleSeconds)
 		}
-		plan.Details = append(plan.Details, fmt.Sprintf("Wave %s, %s: %s", w.Name, phrase.Count(len(names), "pod"), listSome(names)))
+		plan.Details = append(plan.Details, fmt.Sprintf("Wave %s, %s: %s", w.Name, humanize.Count(len(names), "pod"), listSome(names)))
 	}
 	if settling > 0 {
 		plan.Details = append(plan.Details, fmt.Sprintf("Pods behind a Service settle for up to %gs before their SIGTERM", settling))
@@ -250,9 +250,9 @@ func (p podForecast) warnings() []string {
 	name := p.Namespace + "/" + p.Name
 	switch {
 	case p.Forced:
-		lines = append(lines, fmt.Sprintf("%s is blocked by %s, and would be forced unless that gives way", name, p.BlockedBy))
+		lines = append(lines, fmt.Sprintf("%s is blocked by %s, and would be forced unless that is lifted", name, p.BlockedBy))
 	case p.BlockedBy != "":
-		lines = append(lines, fmt.Sprintf("%s is blocked by %s, and would be left behind unless that gives way", name, p.BlockedBy))
+		lines = append(lines, fmt.Sprintf("%s is blocked by %s, and would be left behind unless that is lifted", name, p.BlockedBy))
 	}
 	if p.Unsettled {
 		lines = append(lines, name+" would have too little time to settle beside its grace period, so requests may fail")

@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // harm is what a drain knows of the Services that have lost pods to it.
@@ -25,7 +25,7 @@ type harm struct {
 // findDown reports each Service that is left with no ready endpoint, once.
 func (d *drain) findDown(ctx context.Context) {
 	for _, p := range d.pods {
-		if len(p.served) == 0 || p.signalled == "" || p.signalled == fateCompleted || d.harm.stopped[p.object.UID] {
+		if len(p.served) == 0 || !p.signalled() || p.fate == fateCompleted || d.harm.stopped[p.object.UID] {
 			continue
 		}
 		d.harm.stopped[p.object.UID] = true
@@ -61,7 +61,7 @@ func (d *drain) wasCutShort(p *pod) bool {
 	switch {
 	case stoppedByShutdown(p.object) && !d.shutdown.IsZero():
 		// The kubelet has a limit of its own then. Both times are in whole seconds.
-		return killed && (p.cut() || finished.Sub(clock.Earlier(d.shutdown, p.deleted)) < p.stop.grace-time.Second)
+		return killed && (p.cut() || finished.Sub(timeutil.Earlier(d.shutdown, p.deleted)) < p.stop.grace-time.Second)
 	case !p.cut():
 		return false
 	case !finished.IsZero():

@@ -1,6 +1,10 @@
 package drain
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
+)
 
 // inbox carries work to the one goroutine that owns a drain's state. Posting
 // never blocks, so a slow drain cannot hold up what it shares with the others.
@@ -28,12 +32,7 @@ func (b *inbox) post(work func()) bool {
 }
 
 // nudge makes the owner look at its surroundings again.
-func (b *inbox) nudge() {
-	select {
-	case b.ready <- struct{}{}:
-	default:
-	}
-}
+func (b *inbox) nudge() { timeutil.Wake(b.ready) }
 
 // process does the work that has been posted.
 func (b *inbox) process() {

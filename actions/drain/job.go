@@ -8,6 +8,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
 
@@ -66,11 +67,10 @@ func (s nodeState) dead() bool { return s >= nodeSilent }
 
 func (j job) nodeState() nodeState {
 	node, known := j.cachedNode()
-	event := j.call.Event
-	switch state := event.Attributes["state"]; {
+	switch {
 	case node != nil && j.isSuccessor(node):
 		return nodeReplaced
-	case event.Type == engine.InstanceStateChange && !event.Drill && (state == "stopped" || state == "terminated"):
+	case j.call.Event.MachineOff():
 		return nodeOff
 	case node != nil:
 		return kubeletState(node)
@@ -110,16 +110,13 @@ func (j job) cachedNode() (node *corev1.Node, known bool) {
 }
 
 func kubeletState(node *corev1.Node) nodeState {
-	for _, c := range node.Status.Conditions {
-		switch {
-		case c.Type != corev1.NodeReady, c.Status == corev1.ConditionTrue:
-		case c.Status != corev1.ConditionFalse:
-			return nodeSilent
-		case placement.ShuttingDown(node):
-			return nodeShuttingDown
-		default:
-			return nodeUnwell
-		}
+	switch status := kube.ReadyCondition(node).Status; {
+	case status == "", status == corev1.ConditionTrue:
+		return nodeAlive
+	case status != corev1.ConditionFalse:
+		return nodeSilent
+	case placement.ShuttingDown(node):
+		return nodeShuttingDown
 	}
-	return nodeAlive
+	return nodeUnwell
 }

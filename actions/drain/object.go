@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // The annotations by which a pod asks not to be moved.
@@ -97,7 +97,7 @@ func lastExit(pod *corev1.Pod) (killed bool, finished time.Time) {
 	for _, c := range pod.Status.ContainerStatuses {
 		if exit := c.State.Terminated; exit != nil && !exit.FinishedAt.IsZero() {
 			killed = killed || exit.ExitCode == bySIGKILL && exit.Reason != "OOMKilled"
-			finished = clock.Later(finished, exit.FinishedAt.Time)
+			finished = timeutil.Later(finished, exit.FinishedAt.Time)
 		}
 	}
 	return killed, finished

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
 
@@ -102,12 +102,12 @@ func (d *drain) failure(cause error) error {
 	if d.trouble != nil {
 		text += "; cannot watch pods: " + shorten(d.trouble.Error())
 	}
-	return fmt.Errorf("%s left on node %s: %s: %w", phrase.Count(len(left), "pod"), d.call.Node.Name, text, cause)
+	return fmt.Errorf("%s left on node %s: %s: %w", humanize.Count(len(left), "pod"), d.call.Node.Name, text, cause)
 }
 
 func (d *drain) whyLeft(p *pod) string {
 	switch {
-	case p.signalled != "":
+	case p.signalled():
 		return fmt.Sprintf("still stopping, with a grace period of %s", p.given)
 	case p.isOut():
 		return "settling"

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // survey is the node's pods as a drain would sort them now.
@@ -89,7 +89,7 @@ func (j job) needs(ctx context.Context) time.Duration {
 }
 
 func (j job) plan(ctx context.Context) (engine.Plan, error) {
-	start := clock.Later(time.Now(), j.call.Started)
+	start := timeutil.Later(time.Now(), j.call.Started)
 	s, err := j.survey(ctx, start)
 	if err != nil {
 		return engine.Plan{}, err

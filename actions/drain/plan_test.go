@@ -12,12 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 func (r *rig) plan(settings string) (engine.Plan, forecast) {
 	r.t.Helper()
-	plan, err := New(r.deps).Plan(r.ctx, r.step.Call, json.RawMessage(settings))
+	plan, err := define(r.deps, r.shared).Plan(r.ctx, r.step.Call, json.RawMessage(settings))
 	if err != nil {
 		r.t.Fatal(err)
 	}
@@ -107,12 +107,12 @@ func TestNeedsIsTheLongestGraceOfEachWave(t *testing.T) {
 		r.pod("db", kubetest.Grace(60*sec))
 		r.pod("dns", system, kubetest.Grace(10*sec))
 		r.pod("agent", daemon, kubetest.Grace(time.Hour))
-		if got := New(r.deps).Needs(r.ctx, r.step.Call, nil); got != 79*sec {
+		if got := define(r.deps, r.shared).Needs(r.ctx, r.step.Call, nil); got != 79*sec {
 			t.Errorf("needs %s", got)
 		}
 		r.wantRequests("* pods", 1)
 		r.Delay("list", kubetest.Forever)
-		if got := New(r.deps).Needs(r.ctx, r.step.Call, nil); got != 0 {
+		if got := define(r.deps, r.shared).Needs(r.ctx, r.step.Call, nil); got != 0 {
 			t.Errorf("needs %s without a list", got)
 		}
 		r.wantNow(3 * sec)

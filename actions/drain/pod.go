@@ -21,15 +21,12 @@ type pod struct {
 	waitFor bool
 	serving
 
-	// fate is empty until the drain has finished with the pod.
-	fate fate
-	// signalled is the fate that the pod will have once it has exited; empty until it is stopping.
-	signalled        fate
+	phase phase
+	fate  fate
+	// exited is set once the watch or a reply shows that its containers have ended, in whatever phase.
 	exited, cutShort bool
 
-	// queued is set while the pod waits for a turn at the gate, and inFlight from then until the reply.
-	queued, inFlight bool
-	// ticket counts its places in a queue, of which only the last is good. forcing says that this is for a deletion.
+	// ticket counts its places in a queue. forcing says that the last is for a deletion.
 	ticket  int
 	forcing bool
 	// abort cancels the requests that were given up on.
@@ -48,16 +45,13 @@ type pod struct {
 	// exempt is the last [advice] of that name that the pod acted on.
 	exempt string
 
-	// blocker is the latest one, and is kept after it has given way.
+	// blocker is the latest one, and is kept after it has been lifted.
 	blocker      blocker
 	blockedSince time.Time
 	blockedFor   time.Duration
 
 	span trace.Span
 }
-
-// pending reports whether the pod has yet to be signalled.
-func (p *pod) pending() bool { return p.fate == "" && p.signalled == "" && !p.exited }
 
 // cut reports whether the pod was signalled with less grace than it wanted.
 func (p *pod) cut() bool { return p.given > 0 && p.given < p.stop.grace }

@@ -12,8 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/kube"
-	"github.com/lastcall-dev/lastcall/internal/phrase"
 )
 
 // The kinds of blocker, as the metric of forced pods knows them.
@@ -139,5 +139,5 @@ func shorten(message string) string {
 	if len(message) <= longest {
 		return message
 	}
-	return phrase.Clip(message, longest) + "…"
+	return humanize.Clip(message, longest) + "…"
 }

@@ -10,9 +10,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
-	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // progressEvery spaces out progress lines, each of which may cost a write to the Node.
@@ -44,17 +44,14 @@ func (d *drain) begin(ctx context.Context, p *pod) {
 	))
 }
 
-// finish gives a pod its fate and ends its span.
-func (d *drain) finish(ctx context.Context, p *pod, f fate) {
+// end ends the span of a pod that is done.
+func (d *drain) end(ctx context.Context, p *pod) {
 	d.begin(ctx, p)
-	d.resolveClaim(p, claimUnused)
-	p.fate = f
-	p.unblock(d.now)
-	p.span.SetAttributes(attribute.String("lastcall.pod.fate", string(f)))
+	p.span.SetAttributes(attribute.String("lastcall.pod.fate", string(p.fate)))
 	if p.given > 0 {
 		p.span.SetAttributes(attribute.Int64("lastcall.pod.grace_seconds", int64(p.given/time.Second)), attribute.Int64("lastcall.pod.wanted_grace_seconds", int64(p.stop.grace/time.Second)))
 	}
-	if p.cutShort = d.wasCutShort(p); p.cutShort {
+	if p.cutShort {
 		p.span.SetAttributes(attribute.Bool("lastcall.pod.cut_short", true))
 		d.announceCutShort(p)
 	}
@@ -64,7 +61,7 @@ func (d *drain) finish(ctx context.Context, p *pod, f fate) {
 			attribute.Float64("lastcall.pod.blocked_seconds", p.blockedFor.Seconds()),
 		)
 	}
-	if f == fateLeft || f == fateStopping {
+	if p.fate == fateLeft || p.fate == fateStopping {
 		p.span.SetStatus(codes.Error, d.whyLeft(p))
 	}
 	p.span.End()
@@ -91,12 +88,12 @@ func (d *drain) announce(p *pod) {
 		grace += fmt.Sprintf(", cut from %s", p.stop.grace)
 	}
 	if !p.kept.IsZero() {
-		p.span.SetAttributes(attribute.Float64("lastcall.pod.kept_serving_seconds", clock.Earlier(p.out, d.now).Sub(p.kept).Seconds()))
+		p.span.SetAttributes(attribute.Float64("lastcall.pod.kept_serving_seconds", timeutil.Earlier(p.out, d.now).Sub(p.kept).Seconds()))
 	}
 	if p.isOut() {
 		p.span.SetAttributes(attribute.Float64("lastcall.pod.settled_seconds", d.now.Sub(p.out).Seconds()))
 	}
-	if p.signalled == fateEvicted {
+	if p.fate == fateEvicted {
 		if p.cut() {
 			d.call.Log.Info("Evicted a pod with a shorter grace period", "pod", name, "grace", p.given, "wanted", p.stop.grace)
 		} else {
@@ -178,11 +175,11 @@ func (d *drain) describe() string {
 	waiting := make([]int, len(d.rules.waves))
 	for _, p := range d.pods {
 		switch {
-		case p.fate == fateSkipped || p.fate == fateReturned:
+		case p.stays():
 			continue
 		case p.exited:
 			gone++
-		case p.signalled != "":
+		case p.signalled():
 			requested++
 		case p.pending() && p.wave >= len(d.opened) || d.waitsForEarlierWave(p):
 			waiting[p.wave]++
@@ -197,7 +194,7 @@ func (d *drain) describe() string {
 		}
 		total++
 	}
-	line := fmt.Sprintf("%d of %s gone", gone, phrase.Count(total, "pod"))
+	line := fmt.Sprintf("%d of %s gone", gone, humanize.Count(total, "pod"))
 	if d.node.dead() && requested > 0 {
 		line += fmt.Sprintf("; %d requested, but the node is dead", requested)
 	}
@@ -215,7 +212,7 @@ func (d *drain) describe() string {
 	}
 	for wave, pods := range waiting {
 		if pods > 0 {
-			line += fmt.Sprintf("; wave %s waits with %s", d.rules.waves[wave].name, phrase.Count(pods, "pod"))
+			line += fmt.Sprintf("; wave %s waits with %s", d.rules.waves[wave].name, humanize.Count(pods, "pod"))
 		}
 	}
 	return line

@@ -14,8 +14,8 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 const (
@@ -38,18 +38,19 @@ var (
 // rig is a cluster with one node, "node", and a step that has 120 s to drain it.
 type rig struct {
 	*kubetest.Cluster
-	t     *testing.T
-	ctx   context.Context
-	deps  *deps.Deps
-	seen  *depstest.Seen
-	step  *depstest.Step
-	start time.Time
+	t      *testing.T
+	ctx    context.Context
+	deps   *deps.Deps
+	shared *shared
+	seen   *depstest.Seen
+	step   *depstest.Step
+	start  time.Time
 }
 
 func inRig(t *testing.T, test func(r *rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{Cluster: kubetest.New(), t: t, ctx: t.Context(), start: time.Now()}
+		r := &rig{Cluster: kubetest.New(), shared: newShared(), t: t, ctx: t.Context(), start: time.Now()}
 		node := r.AddNode("node")
 		r.deps, r.seen = depstest.New(t, r.Client())
 		r.step = r.stepFor(node, 120*sec)
@@ -93,7 +94,7 @@ func (r *rig) pods(n int, prefix string, edits ...podEdit) (pods []*corev1.Pod) 
 
 func (r *rig) try(settings string) (outputs, error) {
 	r.t.Helper()
-	raw, err := r.step.Run(r.ctx, New(r.deps), settings)
+	raw, err := r.step.Run(r.ctx, define(r.deps, r.shared), settings)
 	var out outputs
 	if err := json.Unmarshal(raw, &out); err != nil {
 		r.t.Fatalf("outputs %q: %v", raw, err)

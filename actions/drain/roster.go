@@ -84,7 +84,7 @@ func (d *drain) update(object *corev1.Pod) {
 	}
 	p.object = object
 	d.current = d.current || p.requests > 0 && object.DeletionTimestamp != nil
-	if p.fate != "" {
+	if p.phase == podDone {
 		return
 	}
 	// The first deletion is the one that counts: a kubelet that is stopping a pod ignores later ones.
@@ -108,9 +108,9 @@ func (d *drain) adopt(object *corev1.Pod) *pod {
 	p.wave, leaves = d.waveOf(object)
 	switch {
 	case !leaves:
-		p.fate = fateSkipped
+		p.stay(fateSkipped)
 	case !d.listed.IsZero() && d.keepsReturning(object):
-		p.fate = fateReturned
+		p.stay(fateReturned)
 		d.call.Log.Warn("A pod came back to the node, and stays", "pod", placement.Name(object))
 	default:
 		d.schedule.add(p.wave, p.stop)
@@ -121,7 +121,7 @@ func (d *drain) adopt(object *corev1.Pod) *pod {
 		}
 	}
 	d.byUID[object.UID] = p
-	if p.fate == "" || len(d.pods) < mostReported {
+	if !p.stays() || len(d.pods) < mostReported {
 		d.pods = append(d.pods, p)
 	}
 	return p

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -46,7 +46,7 @@ func newSchedule(origin time.Time, waves int) schedule {
 	return schedule{origin: origin, needs: make([]time.Duration, waves)}
 }
 
-func timeUp(d engine.Deadlines) time.Time { return clock.Earlier(d.Step, d.Hard) }
+func timeUp(d engine.Deadlines) time.Time { return timeutil.Earlier(d.Step, d.Hard) }
 
 // setDeadlines reports whether that changed anything.
 func (s *schedule) setDeadlines(d engine.Deadlines, force string) bool {
@@ -111,7 +111,7 @@ func (s *schedule) partway(wave int, opened, deadline time.Time, parts, of int64
 
 // waitUntil is the last moment, but leaves a wait at least half of the wave's time.
 func (s *schedule) waitUntil(wave int, t stopTime, opened, deadline time.Time) time.Time {
-	return clock.Later(s.partway(wave, opened, deadline, 1, 2), s.lastMoment(wave, t, deadline))
+	return timeutil.Later(s.partway(wave, opened, deadline, 1, 2), s.lastMoment(wave, t, deadline))
 }
 
 // forceAt is when a blocked pod is forced.
@@ -127,7 +127,7 @@ func (s *schedule) unpinAt(wave int, t stopTime, opened time.Time) time.Time {
 	if !s.mayForce {
 		return time.Time{}
 	}
-	return clock.Earlier(s.limit.Add(-imminent), s.forceAt(wave, t, opened))
+	return timeutil.Earlier(s.limit.Add(-imminent), s.forceAt(wave, t, opened))
 }
 
 // signalBy is when a pod's Services stop counting, so that they cost it none of its grace period.
@@ -139,13 +139,13 @@ func (s *schedule) signalBy(wave int, t stopTime, opened time.Time) time.Time {
 	if t.usual && whole.Before(opened) {
 		whole = s.partway(wave, opened, s.limit, 2, 3)
 	}
-	return clock.Earlier(whole, clock.Later(s.partway(wave, opened, s.end, 2, 3), s.lastMoment(wave, t, s.end)))
+	return timeutil.Earlier(whole, timeutil.Later(s.partway(wave, opened, s.end, 2, 3), s.lastMoment(wave, t, s.end)))
 }
 
 // keepUntil is when a Service's last pod stops waiting for a replacement.
 func (s *schedule) keepUntil(wave int, t stopTime, opened time.Time) time.Time {
 	t.settling = 0
-	return clock.Earlier(s.signalBy(wave, t, opened), s.waitUntil(wave, t, opened, s.end))
+	return timeutil.Earlier(s.signalBy(wave, t, opened), s.waitUntil(wave, t, opened, s.end))
 }
 
 // missed reports whether too little of a wave's share is left for any grace at all.

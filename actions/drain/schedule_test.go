@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 func TestWaveStartsWhenTheOneBeforeHasExited(t *testing.T) {
@@ -198,7 +198,7 @@ func TestResumedDrainKeepsItsSchedule(t *testing.T) {
 		r.AddBudget("api", 0)
 		crashing, crash := context.WithCancelCause(r.ctx)
 		r.after(20*sec, func() { crash(engine.ErrShutdown) })
-		if _, err := r.step.Run(crashing, New(r.deps), ""); err == nil {
+		if _, err := r.step.Run(crashing, define(r.deps, r.shared), ""); err == nil {
 			t.Fatal("an interrupted drain succeeded")
 		}
 		time.Sleep(15 * sec)

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // proven is how long an endpoint must have been ready for a pod to rely on it. By then
@@ -164,9 +164,9 @@ func (w *serviceWatch) membershipLocked(pod *corev1.Pod, since, now time.Time) (
 			// So a pod gives those with later names time to leave before it relies on them.
 			at := other.since
 			if other.name > pod.Name {
-				at = clock.Later(at, since)
+				at = timeutil.Later(at, since)
 			}
-			if earliest = clock.Earlier(earliest, at.Add(proven)); !earliest.After(now) {
+			if earliest = timeutil.Earlier(earliest, at.Add(proven)); !earliest.After(now) {
 				break
 			}
 		}
@@ -175,7 +175,7 @@ func (w *serviceWatch) membershipLocked(pod *corev1.Pod, since, now time.Time) (
 			continue
 		}
 		if m.shared = append(m.shared, name); earliest.After(now) {
-			m.reliable = clock.Later(m.reliable, earliest)
+			m.reliable = timeutil.Later(m.reliable, earliest)
 		}
 	}
 	return m

@@ -11,8 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -152,12 +152,12 @@ func (d *drain) keepsServing(p *pod) bool {
 }
 
 func (d *drain) keepUntil(p *pod, from time.Time) time.Time {
-	return clock.Earlier(from.Add(d.config.KeepServing), d.schedule.keepUntil(p.wave, p.stop, d.opened[p.wave]))
+	return timeutil.Earlier(from.Add(d.config.KeepServing), d.schedule.keepUntil(p.wave, p.stop, d.opened[p.wave]))
 }
 
 // lastOf names the Services that would keep the pod if they had a replacement on its way.
 func (d *drain) lastOf(p *pod) []string {
-	if p.isOut() || d.node != nodeAlive || !d.keepUntil(p, clock.Earlier(p.kept, d.now)).After(d.now) {
+	if p.isOut() || d.node != nodeAlive || !d.keepUntil(p, timeutil.Earlier(p.kept, d.now)).After(d.now) {
 		return nil
 	}
 	return p.member.last
@@ -190,9 +190,9 @@ func (d *drain) nextWhileOut(ctx context.Context, p *pod) step {
 	}
 	settled := p.outAgain.Add(longestUnbroken)
 	if !p.listed {
-		settled = clock.Earlier(settled, p.unlisted.Add(p.settle))
+		settled = timeutil.Earlier(settled, p.unlisted.Add(p.settle))
 	}
-	if d.due(clock.Later(settled, p.out.Add(p.settle))) {
+	if d.due(timeutil.Later(settled, p.out.Add(p.settle))) {
 		return remove
 	}
 	return wait
@@ -207,7 +207,7 @@ func (d *drain) keep(p *pod, services []string) {
 }
 
 func (d *drain) outOfService(p *pod, r request) {
-	p.out, p.outAgain, p.unlisted, p.wroteOver = clock.Earlier(p.out, d.now), d.now, time.Time{}, r.pod.ResourceVersion
+	p.out, p.outAgain, p.unlisted, p.wroteOver = timeutil.Earlier(p.out, d.now), d.now, time.Time{}, r.pod.ResourceVersion
 	if !r.force {
 		p.failures = 0
 		p.unblock(d.now)

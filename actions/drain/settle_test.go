@@ -18,11 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/deps"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
 	"github.com/lastcall-dev/lastcall/internal/gate"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 func settleFor(value string) podEdit { return kubetest.Annotated(settleAnnotation, value) }
@@ -245,7 +244,7 @@ func TestAgentsThatGetNoticeTogetherLeaveAServiceOnePod(t *testing.T) {
 func TestSettledPodsAreEvictedAheadOfThoseThatHaveYetToStart(t *testing.T) {
 	inRig(t, func(r *rig) {
 		const pods = 40
-		deps.Shared(r.deps, func() gates { return gates{gate.New(2), gate.New(2), gate.New(1)} })
+		r.shared.gates = gates{gate.New(2), gate.New(2), gate.New(1)}
 		r.app("web", append(slices.Repeat([]string{"node"}, pods), "other"))
 		// To take all the pods out takes longer than the kubelet leaves one alone.
 		r.Delay("evict", 900*time.Millisecond)
@@ -314,7 +313,7 @@ func TestDrainThatResumesGoesOnWithTheDebitOfItsForerunner(t *testing.T) {
 			ctx, crash := context.WithCancel(r.ctx)
 			var recovered func()
 			r.after(sec, func() { recovered = r.Fail("", kubetest.Status(503)); crash() })
-			_, _ = r.step.Run(ctx, New(r.deps), "")
+			_, _ = r.step.Run(ctx, define(r.deps, r.shared), "")
 			recovered()
 			time.Sleep(down)
 			r.wantFate(r.drain(""), "web-1", fateEvicted)
@@ -417,7 +416,7 @@ func TestPlanShowsTheTimeThatSettlingTakes(t *testing.T) {
 		r.app("web", []string{"other", "node"}, stubborn)
 		plan, _ := r.plan("")
 		wantText(t, plan, "taking up to 33s", "default/web-1 (settles for 3s)", "settle for up to 3s")
-		if needs := New(r.deps).Needs(r.ctx, r.step.Call, nil); needs != 43*sec {
+		if needs := define(r.deps, r.shared).Needs(r.ctx, r.step.Call, nil); needs != 43*sec {
 			t.Errorf("needs %s", needs)
 		}
 		r.drain("")

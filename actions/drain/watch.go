@@ -2,9 +2,12 @@ package drain
 
 import (
 	"context"
+	"errors"
 	"sync"
+	"time"
 
-	"github.com/lastcall-dev/lastcall/internal/deps"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/lastcall-dev/lastcall/internal/kube"
 )
 
@@ -44,7 +47,6 @@ type namespaceWatch interface {
 
 // watches has one watch for each namespace in which some drain of this process needs one.
 type watches[W namespaceWatch] struct {
-	client *kube.Client
 	create func() W
 
 	mu          sync.Mutex
@@ -54,6 +56,7 @@ type watches[W namespaceWatch] struct {
 // subscriptions are the watches of one kind that one drain uses.
 type subscriptions[W namespaceWatch] struct {
 	shared   *watches[W]
+	client   *kube.Client
 	listener *inbox
 	joined   map[string]W
 }
@@ -71,7 +74,7 @@ func (s subscriptions[W]) of(ctx context.Context, namespace string) W {
 		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 		var following sync.WaitGroup
 		w.common().stop, w.common().listeners = func() { cancel(); following.Wait() }, map[*inbox]struct{}{}
-		following.Go(func() { w.follow(ctx, s.shared.client, namespace) })
+		following.Go(func() { w.follow(ctx, s.client, namespace) })
 		s.shared.byNamespace[namespace] = w
 	}
 	common := w.common()
@@ -100,7 +103,35 @@ func (s subscriptions[W]) close() {
 	}
 }
 
-func subscribe[W namespaceWatch](d *deps.Deps, listener *inbox, create func() W) subscriptions[W] {
-	shared := deps.Shared(d, func() *watches[W] { return &watches[W]{client: d.Kube, create: create, byNamespace: map[string]W{}} })
-	return subscriptions[W]{shared, listener, map[string]W{}}
+func (w *watches[W]) subscribe(client *kube.Client, listener *inbox) subscriptions[W] {
+	return subscriptions[W]{w, client, listener, map[string]W{}}
+}
+
+var errNoAnswer = errors.New("the API server does not answer")
+
+// follow is [kube.Follow] for a caller with seconds to live: it starts afresh
+// if the list, or the watch after it, has not been served in a short while.
+func follow[T any](ctx context.Context, r kube.Resource[T], options metav1.ListOptions, f kube.Follower[T]) {
+	for patience := 4 * time.Second; ctx.Err() == nil; patience = min(2*patience, 30*time.Second) {
+		try, giveUp := context.WithCancel(ctx)
+		timer := time.AfterFunc(patience, giveUp)
+		var failure error
+		watched := f
+		watched.Replace = func(all []*T) {
+			timer.Reset(patience)
+			f.Replace(all)
+		}
+		watched.Health = func(err error) {
+			if failure = err; err == nil {
+				timer.Stop()
+			}
+			f.Health(err)
+		}
+		kube.Follow(try, r, options, watched)
+		timer.Stop()
+		giveUp()
+		if failure == nil && ctx.Err() == nil {
+			f.Health(errNoAnswer)
+		}
+	}
 }

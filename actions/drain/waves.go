@@ -3,7 +3,7 @@ package drain
 import (
 	"time"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // budgetPatience is how long a wave that waits only on budgets holds back the next.
@@ -22,7 +22,7 @@ func (d *drain) openWaves() {
 		last := len(d.opened) - 1
 		had, holds := false, false
 		for _, p := range d.pods {
-			if p.wave <= last && p.fate != fateSkipped && p.fate != fateReturned {
+			if p.wave <= last && !p.stays() {
 				had = true
 				stalled := p.blocked() && p.blocker.kind == byBudget && d.due(p.blockedSince.Add(budgetPatience)) || d.waitsForEarlierWave(p)
 				holds = holds || d.unfinished(p) && !stalled
@@ -34,7 +34,7 @@ func (d *drain) openWaves() {
 		// A resumed drain must not start the clock of a running wave again.
 		start := d.opened[last]
 		if had {
-			start = clock.Later(start, clock.Earlier(d.now, d.schedule.waveEnd(last)))
+			start = timeutil.Later(start, timeutil.Earlier(d.now, d.schedule.waveEnd(last)))
 		}
 		d.opened = append(d.opened, start)
 	}
@@ -42,7 +42,7 @@ func (d *drain) openWaves() {
 
 // unfinished reports whether later waves have reason to wait for the pod.
 func (d *drain) unfinished(p *pod) bool {
-	return p.fate == "" && !p.exited && !d.node.dead() && !d.due(d.schedule.waveEnd(p.wave))
+	return p.phase != podDone && !p.exited && !d.node.dead() && !d.due(d.schedule.waveEnd(p.wave))
 }
 
 // waitsForEarlierWave reports whether a pod serves those that are still on the node, and so stays even if its wave has started.

@@ -41,13 +41,26 @@ type outputs struct {
 
 // Deregister defines elb.deregister.
 func Deregister(d *deps.Deps) *engine.Action {
+	indexes := &regionIndexes{deps: d, byRegion: map[string][]*index{}}
 	return engine.Define(engine.Definition[config, outputs]{
 		Name:    name,
 		Summary: "Takes the instance out of AWS target groups and classic load balancers.",
 		Doc: "It first labels the Node `node.kubernetes.io/exclude-from-external-load-balancers`, so that no controller registers it again. " +
-			"It then deregisters the instance on every port and waits for its connections to drain, but gives way when a later drain has to start. " +
+			"It then deregisters the instance on every port and waits for its connections to drain, but stops waiting when a later drain has to start. " +
 			"Without `tags`, `arns` or `classicNames` it looks at everything in the region. Undo registers the instance again.",
-		Traits:   engine.GivesWay,
+		Traits: engine.Waits,
+		Permissions: []engine.Permission{
+			{API: "Kubernetes", Resource: "pods", Verbs: []string{"list"}, If: "podIPs"},
+			awsx.Allow("", "elasticloadbalancing:DescribeTargetGroups", "elasticloadbalancing:DescribeTargetHealth", "elasticloadbalancing:DescribeLoadBalancers", "elasticloadbalancing:DescribeInstanceHealth"),
+			awsx.Allow(awsx.LoadBalancer, "elasticloadbalancing:DeregisterTargets", "elasticloadbalancing:DeregisterInstancesFromLoadBalancer"),
+			{API: "AWS", Resource: awsx.LoadBalancer, Verbs: []string{"elasticloadbalancing:RegisterTargets", "elasticloadbalancing:RegisterInstancesWithLoadBalancer"}, Why: "For undo."},
+			{API: "AWS", Verbs: []string{"elasticloadbalancing:DescribeTags"}, If: "tags"},
+			{API: "AWS", Verbs: []string{"autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeAutoScalingGroups"}, Why: "To warn of a group that would replace the instance."},
+			{API: "AWS", Why: "AWS calls these to register a target.", Verbs: []string{
+				"ec2:DescribeAccountAttributes", "ec2:DescribeClassicLinkInstances", "ec2:DescribeInstances", "ec2:DescribeInternetGateways",
+				"ec2:DescribeSecurityGroups", "ec2:DescribeSubnets", "ec2:DescribeVpcClassicLink", "ec2:DescribeVpcs",
+			}},
+		},
 		Validate: validate,
 		Fit:      fit,
 		Run: func(ctx context.Context, call *engine.Call, c config) (outputs, error) {
@@ -55,7 +68,7 @@ func Deregister(d *deps.Deps) *engine.Action {
 				call.Progress("the node is not on AWS")
 				return outputs{}, nil
 			}
-			j, err := newJob(ctx, d, call, c)
+			j, err := newJob(ctx, d, indexes, call, c)
 			if err != nil {
 				return outputs{}, err
 			}
@@ -65,7 +78,7 @@ func Deregister(d *deps.Deps) *engine.Action {
 			if !onAWS(call) {
 				return nil
 			}
-			j, err := newJob(ctx, d, call, c)
+			j, err := newJob(ctx, d, indexes, call, c)
 			if err != nil {
 				return err
 			}
@@ -75,13 +88,13 @@ func Deregister(d *deps.Deps) *engine.Action {
 			if !onAWS(call) {
 				return engine.Plan{Summary: "do nothing: the node is not on AWS"}, nil
 			}
-			j, err := newJob(ctx, d, call, c)
+			j, err := newJob(ctx, d, indexes, call, c)
 			if err != nil {
 				return engine.Plan{}, err
 			}
 			return j.plan(ctx)
 		},
-		Warm: func(ctx context.Context, c config) { warm(ctx, d, c) },
+		Warm: func(ctx context.Context, c config) { warm(ctx, d, indexes, c) },
 	})
 }
 

@@ -14,11 +14,10 @@ import (
 
 	"github.com/lastcall-dev/lastcall/actions/elb"
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/awsx"
 	"github.com/lastcall-dev/lastcall/internal/deps"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 type options = standin.BalancerOptions
@@ -36,7 +35,7 @@ func withRig(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, cloud: standin.New(), cluster: kubetest.New()}
 		d, seen := depstest.New(t, r.cluster.Client())
-		awsx.For(d).Use(r.cloud.Config())
+		d.AWS.Use(r.cloud.Config())
 		r.action, r.seen = elb.Deregister(d), seen
 		test(r)
 	})

@@ -2,6 +2,7 @@ package elb
 
 import (
 	"context"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -10,8 +11,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/gate"
+	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // gatherFor lets nodes that leave together share a call.
@@ -23,15 +26,16 @@ const gatherFor = 50 * time.Millisecond
 type index struct {
 	kind  string
 	api   api
-	deps  *deps.Deps
+	nodes *kube.NodeCache
+	log   *slog.Logger
 	quota quota
 	// refresh paces the upkeep, however many steps ask for it.
 	refresh *rate.Limiter
 
-	lists    awsx.Batcher[struct{}, time.Time, struct{}]
-	taggings awsx.Batcher[struct{}, time.Time, struct{}]
-	reads    awsx.Batcher[string, time.Time, reading]
-	removals awsx.Batcher[string, target, map[target]error]
+	lists    gate.Batcher[struct{}, time.Time, struct{}]
+	taggings gate.Batcher[struct{}, time.Time, struct{}]
+	reads    gate.Batcher[string, time.Time, reading]
+	removals gate.Batcher[string, target, map[target]error]
 
 	// What these hold is replaced, never changed.
 	mu        sync.Mutex
@@ -52,28 +56,28 @@ type reading struct {
 type regionIndexes struct {
 	mu       sync.Mutex
 	byRegion map[string][]*index
+	deps     *deps.Deps
 }
 
-// indexesFor returns the indexes of the types that the settings look at.
-func indexesFor(d *deps.Deps, region *awsx.Region, c config) []*index {
-	all := deps.Shared(d, func() *regionIndexes { return &regionIndexes{byRegion: map[string][]*index{}} })
+// of returns the indexes of the types that the settings look at.
+func (all *regionIndexes) of(region *awsx.Region, c config) []*index {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.byRegion[region.Name] == nil {
-		all.byRegion[region.Name] = []*index{newIndex(d, targetGroupType, groupsAPI{region.ELBv2}), newIndex(d, classicType, classicAPI{region.ELB})}
+		all.byRegion[region.Name] = []*index{all.newIndex(targetGroupType, groupsAPI{region.ELBv2}), all.newIndex(classicType, classicAPI{region.ELB})}
 	}
 	return slices.DeleteFunc(slices.Clone(all.byRegion[region.Name]), func(x *index) bool { return !c.looksAt(x.kind) })
 }
 
-func newIndex(d *deps.Deps, kind string, api api) *index {
+func (all *regionIndexes) newIndex(kind string, api api) *index {
 	x := &index{
-		kind: kind, api: api, deps: d, quota: newQuota(), refresh: rate.NewLimiter(0, 1),
+		kind: kind, api: api, nodes: all.deps.Nodes, log: all.deps.Log, quota: newQuota(), refresh: rate.NewLimiter(0, 1),
 		tags: map[string]tagging{}, readings: map[string]reading{},
 	}
 	x.lists.Call, x.taggings.Call, x.reads.Call, x.removals.Call = x.listNow, x.tagNow, x.readNow, x.removeNow
 	x.removals.Size = 100
 	x.removals.Ready = func(ctx context.Context) error {
-		clock.Sleep(ctx, gatherFor)
+		timeutil.Sleep(ctx, gatherFor)
 		return x.quota.write(ctx)
 	}
 	return x
@@ -109,7 +113,7 @@ func (x *index) readNow(ctx context.Context, id string, since []time.Time) (read
 		return reading{}, err
 	}
 	for t := range fresh.states {
-		fresh.servesCluster = fresh.servesCluster || x.deps.Nodes != nil && x.deps.Nodes.Find(t.id) != nil
+		fresh.servesCluster = fresh.servesCluster || x.nodes != nil && x.nodes.Find(t.id) != nil
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()

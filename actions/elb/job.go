@@ -37,12 +37,12 @@ type job struct {
 	passing, lasting error
 }
 
-func newJob(ctx context.Context, d *deps.Deps, call *engine.Call, c config) (*job, error) {
-	region, err := awsx.For(d).In(ctx, call.Event.Region)
+func newJob(ctx context.Context, d *deps.Deps, indexes *regionIndexes, call *engine.Call, c config) (*job, error) {
+	region, err := d.AWS.In(ctx, call.Event.Region)
 	if err != nil {
 		return nil, err
 	}
-	return &job{deps: d, call: call, config: c, indexes: indexesFor(d, region, c), groups: region.Groups, removed: recallLedger(call)}, nil
+	return &job{deps: d, call: call, config: c, indexes: indexes.of(region, c), groups: region.Groups, removed: recallLedger(call)}, nil
 }
 
 func (j *job) fail(err error) {

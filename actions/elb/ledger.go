@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/awsx"
+	"github.com/lastcall-dev/lastcall/internal/gate"
 )
 
 // ledger is what the step has removed, kept on the Node for the undo.
@@ -23,7 +23,7 @@ import (
 // balancers from the step's scope, and the instance from the event.
 type ledger struct {
 	call  *engine.Call
-	saves awsx.Batcher[struct{}, struct{}, struct{}]
+	saves gate.Batcher[struct{}, struct{}, struct{}]
 	warn  sync.Once
 
 	mu      sync.Mutex

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 // account has 500 target groups, of which five, on both pages, hold the cluster's 20 nodes.

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // awaitDrained looks at every place in each round, since a target may come back to one that had finished.
@@ -16,7 +16,7 @@ func (j *job) awaitDrained(ctx context.Context) bool {
 	// About two calls a second at most, which nodes in the same balancers share.
 	every := max(recent, time.Duration(len(j.places))*time.Second/2)
 	for pause, told := min(every, time.Second), 0; len(j.places) > 0; pause = every {
-		if !clock.Sleep(ctx, pause) {
+		if !timeutil.Sleep(ctx, pause) {
 			return false
 		}
 		waiting := j.round(ctx, time.Now().Add(-pause))

@@ -9,9 +9,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -22,21 +21,21 @@ const (
 
 // warm keeps a controller's index fresh. AWS cannot say where an instance is
 // registered, and reading hundreds of target groups would use up a spot notice.
-func warm(ctx context.Context, d *deps.Deps, c config) {
+func warm(ctx context.Context, d *deps.Deps, indexes *regionIndexes, c config) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	running.Go(func() { awsx.For(d).Warm(ctx) })
+	running.Go(func() { d.AWS.Warm(ctx) })
 	if d.Role != engine.Controller || c.RefreshRate <= 0 {
 		return
 	}
-	region, err := awsx.For(d).Await(ctx)
-	for err != nil && clock.Sleep(ctx, restFor) {
-		region, err = awsx.For(d).Await(ctx)
+	region, err := d.AWS.Await(ctx)
+	for err != nil && timeutil.Sleep(ctx, restFor) {
+		region, err = d.AWS.Await(ctx)
 	}
 	if err != nil {
 		return
 	}
-	for _, x := range indexesFor(d, region, c) {
+	for _, x := range indexes.of(region, c) {
 		running.Go(func() { x.keepFresh(ctx, c) })
 	}
 }
@@ -46,9 +45,9 @@ func (x *index) keepFresh(ctx context.Context, c config) {
 	x.refresh.SetLimit(max(x.refresh.Limit(), rate.Limit(c.RefreshRate)))
 	x.mu.Unlock()
 	// Until the Nodes are known, no target group could be seen to serve the cluster.
-	if x.deps.Nodes != nil {
+	if x.nodes != nil {
 		select {
-		case <-x.deps.Nodes.Synced():
+		case <-x.nodes.Synced():
 		case <-ctx.Done():
 		}
 	}
@@ -56,10 +55,10 @@ func (x *index) keepFresh(ctx context.Context, c config) {
 		began := time.Now()
 		err := x.sweep(ctx, c)
 		if err != nil && !warned && ctx.Err() == nil {
-			x.deps.Log.Warn("cannot refresh the index of load balancers", "type", x.kind, "error", err)
+			x.log.Warn("cannot refresh the index of load balancers", "type", x.kind, "error", err)
 		}
 		warned = err != nil
-		clock.Sleep(ctx, time.Until(began.Add(restFor)))
+		timeutil.Sleep(ctx, time.Until(began.Add(restFor)))
 	}
 }
 

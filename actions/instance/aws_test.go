@@ -12,10 +12,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	rig "github.com/lastcall-dev/lastcall/internal/metadata/metadatatest"
-	"github.com/lastcall-dev/lastcall/internal/standin/wire"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	rig "github.com/lastcall-dev/lastcall/test/fakes/metadatatest"
+	"github.com/lastcall-dev/lastcall/test/standin/wire"
 )
 
 // group is Auto Scaling with at most one instance, whose state is empty once it has left.
@@ -79,20 +78,20 @@ func TestEC2InstanceIsTerminatedThroughItsGroup(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				d, _ := rig.Deps(t, http.NotFoundHandler())
-				awsx.For(d).Use(aws.Config{
+				d.AWS.Use(aws.Config{
 					Region: "us-east-1", BaseEndpoint: aws.String("http://127.0.0.1:1"), Credentials: aws.AnonymousCredentials{},
 					HTTPClient: &http.Client{Transport: wire.Transport{Handler: &test.group}},
 				})
 				node := engine.Node{Name: "custom", ProviderID: "aws:///us-east-1a/i-0abc", Ready: !test.notReady}
 				step := depstest.NewStep(t, engine.Event{InstanceID: "i-0abc", Deadline: time.Now().Add(time.Hour)}, node)
-				got, err := attempts(t, d, step, cmp.Or(test.config, `{}`))
+				got, err := attempts(t, Terminate(d), step, cmp.Or(test.config, `{}`))
 				rig.WantError(t, err, test.fault)
 				if got != test.result || !slices.Equal(test.group.decrements, test.decrements) {
 					t.Errorf("got %q, after terminations with decrement %v", got, test.group.decrements)
 				}
 				if got == resultTerminated {
 					test.group.state = ""
-					if again, err := attempts(t, d, step, `{}`); again != got || err != nil {
+					if again, err := attempts(t, Terminate(d), step, `{}`); again != got || err != nil {
 						t.Errorf("run again once the instance has left, got %q, %v", again, err)
 					}
 				}

@@ -16,7 +16,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/metadata"
-	"github.com/lastcall-dev/lastcall/internal/outside"
+	"github.com/lastcall-dev/lastcall/internal/tracing"
 )
 
 // maxReply has room for a VM with all the metadata that it may carry.
@@ -52,7 +52,7 @@ func notFound(err error) bool {
 const unreadable = "unreadable"
 
 func (c compute) do(ctx context.Context, r request, reply any) error {
-	err := outside.Call(ctx, r.permission, callTimeout, func(ctx context.Context) error {
+	err := tracing.Call(ctx, r.permission, callTimeout, func(ctx context.Context) error {
 		token, err := c.token(ctx)
 		if err != nil {
 			return err
@@ -79,7 +79,7 @@ func (c compute) do(ctx context.Context, r request, reply any) error {
 			return json.Unmarshal(body, reply)
 		}
 		if response.StatusCode == http.StatusUnauthorized {
-			c.held.CompareAndSwap(token, nil)
+			c.cached.CompareAndSwap(token, nil)
 		}
 		return classify(parseRefusal(response.StatusCode, body), r.permission, response.Header)
 	})

@@ -15,11 +15,11 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
-	rig "github.com/lastcall-dev/lastcall/internal/metadata/metadatatest"
-	"github.com/lastcall-dev/lastcall/internal/standin/gce"
-	"github.com/lastcall-dev/lastcall/internal/standin/wire"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
+	rig "github.com/lastcall-dev/lastcall/test/fakes/metadatatest"
+	"github.com/lastcall-dev/lastcall/test/standin/gce"
+	"github.com/lastcall-dev/lastcall/test/standin/wire"
 )
 
 const (
@@ -32,6 +32,7 @@ const (
 
 // world is a VM named "vm", its Node, and a step that is about to terminate it.
 type world struct {
+	action   *engine.Action
 	t        *testing.T
 	deps     *deps.Deps
 	api      *gce.Compute
@@ -59,7 +60,9 @@ func onGCE(t *testing.T, name string, test func(*testing.T, *world)) {
 		synctest.Test(t, func(t *testing.T) {
 			w := &world{t: t, api: gce.NewCompute(40 * time.Second), metadata: gce.NewMetadata("project", zone, "vm")}
 			w.deps, _ = rig.Deps(t, w.metadata)
-			googleFor(w.deps).http.Transport = w
+			google := newGoogleClient(w.deps.Metadata.GCE())
+			google.http.Transport = w
+			w.action = define(w.deps, func() *googleClient { return google })
 			event := engine.Event{InstanceID: "vm", NoticeTime: time.Now(), Deadline: time.Now().Add(10 * time.Minute)}
 			w.step = depstest.NewStep(t, event, engine.Node{Name: "custom", ProviderID: "gce://project/" + zone + "/vm"})
 			test(t, w)
@@ -73,9 +76,9 @@ func (w *world) add(group string) gce.VM {
 }
 
 // attempts tries as the runner does, and returns the result.
-func attempts(t *testing.T, d *deps.Deps, step *depstest.Step, config string) (string, error) {
+func attempts(t *testing.T, action *engine.Action, step *depstest.Step, config string) (string, error) {
 	for {
-		raw, err := step.Run(t.Context(), Terminate(d), config)
+		raw, err := step.Run(t.Context(), action, config)
 		if retry, after := engine.Retryable(err); err != nil && retry && time.Now().Before(step.Deadlines().Step) {
 			time.Sleep(max(after, time.Second))
 			continue
@@ -90,7 +93,7 @@ func attempts(t *testing.T, d *deps.Deps, step *depstest.Step, config string) (s
 
 func (w *world) want(config, result string, operations int) {
 	w.t.Helper()
-	got, err := attempts(w.t, w.deps, w.step, config)
+	got, err := attempts(w.t, w.action, w.step, config)
 	if err != nil || got != result || w.api.Operations() != operations {
 		w.t.Fatalf("got %q, %v after %d operations; want %q after %d", got, err, w.api.Operations(), result, operations)
 	}
@@ -111,7 +114,7 @@ func TestVMIsGoneWhenTheStepEnds(t *testing.T) {
 	for name, test := range tests {
 		onGCE(t, name, func(t *testing.T, w *world) {
 			old := w.add(test.group)
-			plan, err := Terminate(w.deps).Plan(t.Context(), w.step.Call, json.RawMessage(test.config))
+			plan, err := w.action.Plan(t.Context(), w.step.Call, json.RawMessage(test.config))
 			if err != nil || plan.Summary != "delete VM vm in "+zone+test.plan || w.api.Operations() != 0 {
 				t.Errorf("planned %+v, %v", plan, err)
 			}
@@ -232,7 +235,7 @@ func TestLastingFaultsFailAtOnceAndSayWhy(t *testing.T) {
 		onGCE(t, fault, func(t *testing.T, w *world) {
 			w.add("")
 			arrange(w)
-			_, err := attempts(t, w.deps, w.step, keep)
+			_, err := attempts(t, w.action, w.step, keep)
 			rig.WantError(t, err, fault)
 			if retry, _ := engine.Retryable(err); retry || w.api.VM("vm").ID == "" {
 				t.Errorf("retry is %v, and the VM is %+v", retry, w.api.VM("vm"))
@@ -248,7 +251,7 @@ func TestCredentialsAreAtHandBeforeTheyAreNeeded(t *testing.T) {
 			cluster.AddNode("custom", func(n *corev1.Node) { n.Spec.ProviderID = providerID })
 			withNodes, _ := depstest.New(t, cluster.Client())
 			w.deps.Nodes = withNodes.Nodes
-			depstest.Go(t, func(ctx context.Context) { Terminate(w.deps).Warm(ctx, json.RawMessage(keep)) })
+			depstest.Go(t, func(ctx context.Context) { w.action.Warm(ctx, json.RawMessage(keep)) })
 			rig.Pass(90 * time.Minute)
 			if n := w.metadata.Requests(gce.TokenKey); (n == 2) != warms || (n == 0) == warms {
 				t.Fatalf("fetched %d tokens in an hour and a half", n)

@@ -15,9 +15,8 @@ import (
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/google"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
-	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/metadata"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -30,36 +29,34 @@ const (
 type googleClient struct {
 	http     *http.Client
 	metadata metadata.GCE
-	held     atomic.Pointer[oauth2.Token]
+	cached   atomic.Pointer[oauth2.Token]
 }
 
-func googleFor(d *deps.Deps) *googleClient {
-	return deps.Shared(d, func() *googleClient {
-		// HTTP/1.1 drops a connection whose call timed out; HTTP/2 would send the retry down it.
-		transport := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: time.Minute, TLSHandshakeTimeout: callTimeout}
-		return &googleClient{http: &http.Client{Transport: transport, Timeout: callTimeout}, metadata: metadata.SharedClient(d).GCE()}
-	})
+func newGoogleClient(server metadata.GCE) *googleClient {
+	// HTTP/1.1 drops a connection whose call timed out; HTTP/2 would send the retry down it.
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: time.Minute, TLSHandshakeTimeout: callTimeout}
+	return &googleClient{http: &http.Client{Transport: transport, Timeout: callTimeout}, metadata: server}
 }
 
 func (g *googleClient) warm(ctx context.Context, log *slog.Logger) {
 	for failing := false; ; {
 		var err error
-		if held := g.held.Load(); held == nil || time.Until(held.Expiry) < renewBefore {
+		if cached := g.cached.Load(); cached == nil || time.Until(cached.Expiry) < renewBefore {
 			_, err = g.renew(ctx)
 		}
 		if err != nil && !failing && ctx.Err() == nil {
 			log.Warn("instance.terminate has no fresh credentials", "error", err)
 		}
 		failing = err != nil
-		if !clock.Sleep(ctx, warmInterval) {
+		if !timeutil.Sleep(ctx, warmInterval) {
 			return
 		}
 	}
 }
 
 func (g *googleClient) token(ctx context.Context) (*oauth2.Token, error) {
-	if held := g.held.Load(); held.Valid() {
-		return held, nil
+	if cached := g.cached.Load(); cached.Valid() {
+		return cached, nil
 	}
 	return g.renew(ctx)
 }
@@ -77,7 +74,7 @@ func (g *googleClient) renew(ctx context.Context) (*oauth2.Token, error) {
 		return nil, errors.New("getting Google credentials: " + err.Error() +
 			": use Workload Identity, give the VM a service account, or set GOOGLE_APPLICATION_CREDENTIALS")
 	}
-	g.held.Store(token)
+	g.cached.Store(token)
 	return token, nil
 }
 

@@ -11,10 +11,10 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/metadata"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -47,6 +47,10 @@ type cloud interface {
 
 // Terminate returns the instance.terminate action.
 func Terminate(d *deps.Deps) *engine.Action {
+	return define(d, sync.OnceValue(func() *googleClient { return newGoogleClient(d.Metadata.GCE()) }))
+}
+
+func define(d *deps.Deps, google func() *googleClient) *engine.Action {
 	return engine.Define(engine.Definition[config, outputs]{
 		Name:    "instance.terminate",
 		Summary: "Terminates the instance, on GCE or AWS.",
@@ -55,24 +59,30 @@ func Terminate(d *deps.Deps) *engine.Action {
 			"It leaves alone a VM of the same name that was created or started after the event.\n\n" +
 			"On AWS the instance must be in an Auto Scaling group. The step ends once the group is terminating it, " +
 			"and does not wait for lifecycle hooks.",
-		Traits:   engine.Destructive,
+		Traits: engine.Destructive,
+		Permissions: []engine.Permission{
+			awsx.Allow("", "autoscaling:DescribeAutoScalingInstances"),
+			awsx.Allow(awsx.Group, "autoscaling:TerminateInstanceInAutoScalingGroup"),
+			{API: "GCE", Verbs: []string{"compute.instances.get", "compute.instances.delete", "compute.zoneOperations.get"}},
+			{API: "GCE", Verbs: []string{"compute.instanceGroupManagers.update", "compute.regionOperations.get"}, If: "shrink", Why: "The second is for a regional group."},
+		},
 		Validate: func(c config) error { return metadata.CheckEndpoint(c.Endpoint) },
 		Fit:      fit,
 		Run: func(ctx context.Context, call *engine.Call, c config) (outputs, error) {
-			target, err := cloudOf(d, call, c)
+			target, err := cloudOf(d, google, call, c)
 			if err != nil {
 				return outputs{}, err
 			}
 			return target.terminate(ctx)
 		},
 		Plan: func(ctx context.Context, call *engine.Call, c config) (engine.Plan, error) {
-			target, err := cloudOf(d, call, c)
+			target, err := cloudOf(d, google, call, c)
 			if err != nil {
 				return engine.Plan{}, err
 			}
 			return target.plan(ctx)
 		},
-		Warm: func(ctx context.Context, _ config) { warm(ctx, d) },
+		Warm: func(ctx context.Context, _ config) { warm(ctx, d, google) },
 	})
 }
 
@@ -86,21 +96,21 @@ func fit(_ config, at engine.Placement) error {
 	return nil
 }
 
-func cloudOf(d *deps.Deps, call *engine.Call, c config) (cloud, error) {
+func cloudOf(d *deps.Deps, google func() *googleClient, call *engine.Call, c config) (cloud, error) {
 	in := kube.InstanceOf(&corev1.Node{Spec: corev1.NodeSpec{ProviderID: call.Node.ProviderID}})
 	switch {
 	case in.Provider == "gce":
-		return &vm{api: compute{googleFor(d), c.Endpoint, in.Project}, call: call, zone: in.Zone, name: in.ID, shrink: c.Shrink}, nil
+		return &vm{api: compute{google(), c.Endpoint, in.Project}, call: call, zone: in.Zone, name: in.ID, shrink: c.Shrink}, nil
 	case in.Provider == awsx.Provider:
-		return ec2Instance{awsx.For(d), call, in.ID, c.Shrink}, nil
+		return ec2Instance{d.AWS, call, in.ID, c.Shrink}, nil
 	case call.Node.ProviderID == "" && call.Event.Provider == awsx.Provider:
-		return ec2Instance{awsx.For(d), call, call.Event.InstanceID, c.Shrink}, nil
+		return ec2Instance{d.AWS, call, call.Event.InstanceID, c.Shrink}, nil
 	}
 	return nil, engine.Permanent(fmt.Errorf("cannot terminate %s: its Node's provider ID is %q, and only gce:// and aws:// are supported", call.Event.InstanceID, call.Node.ProviderID))
 }
 
 // warm keeps credentials at hand for the clouds that Nodes are on, and asks nothing of any other.
-func warm(ctx context.Context, d *deps.Deps) {
+func warm(ctx context.Context, d *deps.Deps, google func() *googleClient) {
 	if d.Nodes == nil {
 		return
 	}
@@ -112,8 +122,8 @@ func warm(ctx context.Context, d *deps.Deps) {
 	var warming sync.WaitGroup
 	defer warming.Wait()
 	warmers := map[string]func(context.Context){
-		"gce":         func(ctx context.Context) { googleFor(d).warm(ctx, d.Log) },
-		awsx.Provider: func(ctx context.Context) { awsx.For(d).Warm(ctx) },
+		"gce":         func(ctx context.Context) { google().warm(ctx, d.Log) },
+		awsx.Provider: func(ctx context.Context) { d.AWS.Warm(ctx) },
 	}
 	for found := false; !found; {
 		for _, node := range d.Nodes.All() {
@@ -124,7 +134,7 @@ func warm(ctx context.Context, d *deps.Deps) {
 				found = true
 			}
 		}
-		if !found && !clock.Sleep(ctx, warmInterval) {
+		if !found && !timeutil.Sleep(ctx, warmInterval) {
 			return
 		}
 	}
@@ -136,7 +146,7 @@ func until(ctx context.Context, what string, ask func() (done bool, err error)) 
 		if done, err := ask(); done || err != nil {
 			return err
 		}
-		if !clock.Sleep(ctx, pollInterval) {
+		if !timeutil.Sleep(ctx, pollInterval) {
 			return fmt.Errorf("waiting for %s: %w", what, context.Cause(ctx))
 		}
 	}

@@ -37,9 +37,10 @@ func Complete(d *deps.Deps) *engine.Action {
 			"A hook that is already over counts as success. If the group has several hooks for the transition and none is named, " +
 			"none is completed and a warning says so. The hooks of an EKS managed node group are left to EKS unless they are named. " +
 			"An agent without the IAM permissions warns, and leaves the hook to time out.",
-		Traits:   engine.CompletesHook | engine.Destructive,
-		Validate: func(c completeConfig) error { return awsx.ValidateHookNames(c.HookNames) },
-		Fit:      fitComplete,
+		Traits:      engine.CompletesHook | engine.Destructive,
+		Permissions: []engine.Permission{findingHooks, awsx.Allow(awsx.Group, "autoscaling:CompleteLifecycleAction")},
+		Validate:    func(c completeConfig) error { return awsx.ValidateHookNames(c.HookNames) },
+		Fit:         fitComplete,
 		Run: func(ctx context.Context, call *engine.Call, c completeConfig) (completeOutputs, error) {
 			out, err := complete(ctx, d, call, c)
 			// An agent needs no IAM role for anything else, so most have none.
@@ -55,7 +56,7 @@ func Complete(d *deps.Deps) *engine.Action {
 				p.Details = append(p.Details, fmt.Sprintf("%s: %s; its result on timeout is %s", hook.Name, c.Result, hook.DefaultResult))
 			})
 		},
-		Warm: func(ctx context.Context, _ completeConfig) { awsx.For(d).Warm(ctx) },
+		Warm: func(ctx context.Context, _ completeConfig) { d.AWS.Warm(ctx) },
 	})
 }
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // heart is one attempt at the step. It gives up on no error, since a hook that times out ends the instance undrained.
@@ -56,7 +56,7 @@ func (h *heart) startAll(ctx context.Context) {
 	event, names := h.call.Event, h.config.names(h.deps)
 	// A hook that is ours by name does not wait for a look-up that may be throttled.
 	if hook, ok := announcedHook(event, names); ok {
-		if region, err := awsx.For(h.deps).In(ctx, event.Region); err == nil {
+		if region, err := h.deps.AWS.In(ctx, event.Region); err == nil {
 			h.start(ctx, &waiting{region: region, event: event, group: event.Attributes[awsx.AttrGroup]}, hook)
 		}
 	}
@@ -64,7 +64,7 @@ func (h *heart) startAll(ctx context.Context) {
 		w, err := findHooks(quietAfter(ctx, failures), h.deps, event, names)
 		if err != nil {
 			h.complain(ctx, failures, err)
-			clock.Sleep(ctx, awsx.Backoff(failures))
+			timeutil.Sleep(ctx, timeutil.Backoff(failures, awsx.LongestBackoff))
 			continue
 		}
 		if len(w.ours) == 0 {
@@ -114,7 +114,7 @@ func (h *heart) keepAlive(ctx context.Context, w *waiting, name string) {
 		default:
 			failures++
 			h.complain(ctx, failures, fmt.Errorf("sending a heartbeat for lifecycle hook %s of group %s: %w", name, w.group, err))
-			clock.Sleep(ctx, awsx.Backoff(failures))
+			timeutil.Sleep(ctx, timeutil.Backoff(failures, awsx.LongestBackoff))
 		}
 	}
 }
@@ -123,7 +123,7 @@ func (h *heart) keepAlive(ctx context.Context, w *waiting, name string) {
 func (h *heart) pause(ctx context.Context, group, name string, since time.Time) {
 	for range 2 {
 		interval, _ := h.config.intervalFor(group, h.hook(name))
-		clock.Sleep(ctx, time.Until(since.Add(interval)))
+		timeutil.Sleep(ctx, time.Until(since.Add(interval)))
 	}
 }
 

@@ -43,7 +43,8 @@ func Heartbeat(d *deps.Deps) *engine.Action {
 		Doc: "It sends one heartbeat at once and goes on until the hook is completed, through throttling, restarts and API server outages, " +
 			"and while a failed run is held. With this step the event's deadline is the hook's global timeout, and without it the heartbeat timeout. " +
 			"Put it first, with `background: true`. It does nothing in a drill.",
-		Traits: engine.Endless,
+		Traits:      engine.Endless,
+		Permissions: []engine.Permission{findingHooks, awsx.Allow(awsx.Group, "autoscaling:RecordLifecycleActionHeartbeat")},
 		Validate: func(c heartbeatConfig) error {
 			var short error
 			if c.Interval > 0 && c.Interval < time.Second {
@@ -67,7 +68,7 @@ func Heartbeat(d *deps.Deps) *engine.Action {
 				}
 			})
 		},
-		Warm: func(ctx context.Context, _ heartbeatConfig) { awsx.For(d).Warm(ctx) },
+		Warm: func(ctx context.Context, _ heartbeatConfig) { d.AWS.Warm(ctx) },
 	})
 }
 

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 func TestHeartbeatsBeginAtOnceAndFollowTheHooksTimeout(t *testing.T) {

@@ -15,6 +15,8 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/deps"
 )
 
+var findingHooks = awsx.Allow("", "autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeLifecycleHooks")
+
 // hookChoice is the setting that both actions have.
 type hookChoice struct {
 	HookNames []string `json:"hookNames" doc:"The lifecycle hooks to act on. The default is the sqs source's hookNames, else the group's only hook for the transition."`
@@ -31,9 +33,7 @@ type waiting struct {
 	whyNone string
 }
 
-func isLifecycle(eventType engine.EventType) bool {
-	return eventType == engine.LifecycleTerminate || eventType == engine.LifecycleLaunch
-}
+func isLifecycle(eventType engine.EventType) bool { return eventType.Properties().Hook }
 
 // hookless says why no hook can be waiting for the event, or returns "".
 func hookless(event engine.Event) string {
@@ -50,12 +50,12 @@ func (c hookChoice) names(d *deps.Deps) []string {
 	if len(c.HookNames) > 0 {
 		return c.HookNames
 	}
-	return awsx.For(d).HookNames()
+	return d.AWS.HookNames()
 }
 
 // findHooks looks up what the event does not say. The metadata service gives neither group nor hook.
 func findHooks(ctx context.Context, d *deps.Deps, event engine.Event, names []string) (*waiting, error) {
-	region, err := awsx.For(d).In(ctx, event.Region)
+	region, err := d.AWS.In(ctx, event.Region)
 	if err != nil {
 		return nil, err
 	}

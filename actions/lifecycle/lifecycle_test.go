@@ -11,10 +11,9 @@ import (
 
 	"github.com/lastcall-dev/lastcall/actions/lifecycle"
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/awsx"
 	"github.com/lastcall-dev/lastcall/internal/deps"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 // rig has the instance i-a being scaled in. It has no Kubernetes client, since hooks must not depend on the API server.
@@ -34,7 +33,7 @@ func withRig(t *testing.T, group standin.Group, test func(*rig)) {
 		group.Name, group.Instances = "workers", []string{"i-a"}
 		r.cloud.AddGroup(group)
 		r.deps, r.seen = depstest.New(t, nil)
-		awsx.For(r.deps).Use(r.cloud.Config())
+		r.deps.AWS.Use(r.cloud.Config())
 		r.cloud.Terminate("i-a")
 		r.event = engine.Event{Type: engine.LifecycleTerminate, Provider: "aws", InstanceID: "i-a", NoticeTime: time.Now()}
 		test(r)
@@ -51,7 +50,7 @@ func hooks(timeout time.Duration, names ...string) (group standin.Group) {
 
 // fromQueue makes the event that of the first hook's message.
 func (r *rig) fromQueue(hookNames ...string) {
-	awsx.For(r.deps).SetQueue("", hookNames)
+	r.deps.AWS.SetQueue("", hookNames)
 	first := r.cloud.Actions("i-a")[0]
 	r.event.Group = "workers"
 	r.event.Attributes = map[string]string{"LifecycleActionToken": first.Token, "LifecycleHookName": first.Hook, "AutoScalingGroupName": "workers"}

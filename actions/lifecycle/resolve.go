@@ -24,7 +24,7 @@ func Resolver(d *deps.Deps) func(ctx context.Context, event engine.Event, pipeli
 		if event.Provider != awsx.Provider || pipeline.Concurrency == nil || event.Group != "" {
 			return event, nil
 		}
-		region, err := awsx.For(d).In(ctx, event.Region)
+		region, err := d.AWS.In(ctx, event.Region)
 		if err == nil {
 			event.Group, err = region.Groups.Of(ctx, event.InstanceID)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 )
 
 type deleted struct {
@@ -24,7 +25,8 @@ func Delete(d *deps.Deps) *engine.Action {
 		Doc: "The machine stays, unless it is Karpenter's, which terminates the instance of a deleted Node. " +
 			"A Node that is already gone is success, and a newer Node of the same name is left alone. " +
 			"The run's record is kept on the Node, so steps after this one are not resumed after a crash.",
-		Traits: engine.NeedsNode | engine.Destructive,
+		Traits:      engine.NeedsNode | engine.Destructive,
+		Permissions: []engine.Permission{kube.Allow("nodes", "delete")},
 		Run: func(ctx context.Context, call *engine.Call, _ engine.None) (deleted, error) {
 			if call.Node.UID == "" {
 				return deleted{}, engine.Permanent(errors.New("the Node's UID is not known, so it cannot be told from a successor"))

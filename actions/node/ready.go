@@ -13,6 +13,7 @@ import (
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 type readyConfig struct {
@@ -86,12 +87,7 @@ func Ready(d *deps.Deps) *engine.Action {
 
 func awaitReady(ctx context.Context, nodes *kube.NodeCache, call *engine.Call, c readyConfig) (readyOutputs, error) {
 	changed := make(chan struct{}, 1)
-	defer nodes.Subscribe(func(_, _ *corev1.Node) {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	})()
+	defer nodes.Subscribe(func(_, _ *corev1.Node) { timeutil.Wake(changed) })()
 	for told := ""; ; {
 		node := nodes.Find(call.Event.InstanceID)
 		lack := c.lacks(call.Event.InstanceID, node)

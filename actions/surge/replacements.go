@@ -7,8 +7,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/lastcall-dev/lastcall/internal/await"
 	"github.com/lastcall-dev/lastcall/internal/kube"
@@ -60,10 +58,9 @@ func (s surge) awaitReplacements(w *await.Wait, workloads []*workload) (bool, er
 	var all []*watched
 	for _, load := range workloads {
 		if d := load.deployment; load.Fate == unready {
-			named := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, d.Name).String()}
 			all = append(all, &watched{
 				workload: load,
-				current:  await.Follow(w, s.deps.Kube.Deployments(d.Namespace), named, nil),
+				current:  await.Follow(w, s.deps.Kube.Deployments(d.Namespace), kube.Named(d.Name), nil),
 				pods:     await.Follow(w, s.deps.Kube.Pods(d.Namespace), podsOf(d), nil),
 			})
 		}

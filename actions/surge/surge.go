@@ -14,6 +14,7 @@ import (
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/await"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
 
@@ -49,7 +50,16 @@ func New(d *deps.Deps) *engine.Action {
 		Doc: "Put it before `drain`. It never changes a Deployment, so it does not fight an autoscaler or GitOps, and it cordons the node if no earlier step has. " +
 			"It skips a Deployment whose strategy is `Recreate` or has `maxSurge: 0`, whose pods have a ReadWriteOnce volume, " +
 			"or which has the annotation `" + optOut + ": \"false\"`. If the event ends first, the old pods go back to their ReplicaSets.",
-		Traits:   engine.NeedsNode | engine.GivesWay,
+		Traits: engine.NeedsNode | engine.Waits,
+		Permissions: []engine.Permission{
+			kube.Allow("pods", "list", "watch", "patch"),
+			kube.Allow("pods/eviction", "create"),
+			kube.Allow("persistentvolumeclaims", "get"),
+			kube.Allow("replicasets.apps", "get"),
+			kube.Allow("deployments.apps", "get", "list", "watch"),
+			kube.Allow("poddisruptionbudgets.policy", "list"),
+			{API: "Kubernetes", Resource: "pods", Verbs: []string{"delete"}, Why: "OwnerReferencesPermissionEnforcement requires it for changing a pod's owner."},
+		},
 		Validate: func(c config) error { return errors.Join(c.Bound.Validate(), c.Filter.Validate()) },
 		Run: func(ctx context.Context, call *engine.Call, c config) (outputs, error) {
 			return surge{d, call, c}.run(ctx)

@@ -179,7 +179,7 @@ func (s surge) hazard(ctx context.Context, deployment *appsv1.Deployment, pod *c
 	case template.NodeName != "" || placement.Pinned(template, s.call.Node):
 		return "it can run only on this node", nil
 	}
-	disk, err := placement.Disk(ctx, s.deps, pod)
+	disk, err := placement.Disk(ctx, s.deps.Kube, pod)
 	if disk != "" {
 		return "its volume " + disk + " can be on only one node at a time", nil
 	}

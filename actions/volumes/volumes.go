@@ -17,6 +17,7 @@ import (
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/await"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
 
@@ -32,8 +33,9 @@ func New(d *deps.Deps) *engine.Action {
 		Summary: "Waits until the volumes of the pods that have left are detached from the node.",
 		Doc: "Put it between `drain` and the step that lets the machine go. If a machine stops with volumes attached, their pods can wait six minutes " +
 			"to start elsewhere. Volumes of pods that stay, such as those of DaemonSets, are not awaited.",
-		Traits:   engine.NeedsNode | engine.GivesWay,
-		Validate: await.Bound.Validate,
+		Traits:      engine.NeedsNode | engine.Waits,
+		Permissions: []engine.Permission{kube.Allow("pods", "list", "watch"), kube.Allow("persistentvolumeclaims", "get"), kube.Allow("volumeattachments.storage.k8s.io", "list", "watch")},
+		Validate:    await.Bound.Validate,
 		Run: func(ctx context.Context, call *engine.Call, bound await.Bound) (outputs, error) {
 			return run(ctx, d, call, bound)
 		},

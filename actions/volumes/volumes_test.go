@@ -15,9 +15,9 @@ import (
 
 	"github.com/lastcall-dev/lastcall/actions/volumes"
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 	"github.com/lastcall-dev/lastcall/internal/record"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 type world struct {

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/expr"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // interval is how often the condition is evaluated. That reads only memory.
@@ -29,7 +29,7 @@ func New(*deps.Deps) *engine.Action {
 		Summary: "Waits for a time, or until a condition holds.",
 		Doc: "Set either `duration` or `until`. A condition that cannot be evaluated, as when it reads a label " +
 			"that is not there yet, counts as false. Ahead of a drain, the wait ends when the drain has to start.",
-		Traits:   engine.GivesWay,
+		Traits:   engine.Waits,
 		Validate: validate,
 		Run:      run,
 		Plan:     plan,
@@ -92,7 +92,7 @@ func compile(call *engine.Call, c config) (*expr.Expression[bool], error) {
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 || clock.Sleep(ctx, d) {
+	if d <= 0 || timeutil.Sleep(ctx, d) {
 		return nil
 	}
 	return context.Cause(ctx)
@@ -108,7 +108,7 @@ func plan(_ context.Context, call *engine.Call, c config) (engine.Plan, error) {
 	}
 	p := engine.Plan{Summary: "wait until " + c.Until, Takes: c.For}
 	if c.For > 0 {
-		p.Summary += fmt.Sprintf(" has held for %s", c.For)
+		p.Summary += fmt.Sprintf(" has lasted for %s", c.For)
 	}
 	if holds, err := condition.Eval(call.Current()); err != nil {
 		p.Warnings = []string{fmt.Sprintf("the condition counts as false now: %v", err)}

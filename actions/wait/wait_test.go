@@ -10,7 +10,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/actions/wait"
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
 )
 
 func TestWaitEndsOnTime(t *testing.T) {
@@ -24,7 +24,7 @@ func TestWaitEndsOnTime(t *testing.T) {
 		"after its duration":                   {config: `{"duration": "30s"}`, want: 30 * time.Second},
 		"counting the time before a restart":   {config: `{"duration": "30s"}`, before: 20 * time.Second, want: 10 * time.Second},
 		"once the condition holds":             {config: `{` + labelled + `}`, want: 10 * time.Second},
-		"once it has held without a break":     {config: `{` + labelled + `, "for": "15s"}`, want: 45 * time.Second},
+		"once it has lasted without a break":   {config: `{` + labelled + `, "for": "15s"}`, want: 45 * time.Second},
 		"at the deadline":                      {config: `{"duration": "1h"}`, want: time.Minute, timeout: true},
 		"at the deadline, if it does not hold": {config: `{"until": "node.ready"}`, want: time.Minute, timeout: true},
 	} {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 )
 
 // connectTimeout leaves time for a second attempt within the default ten seconds.
@@ -57,7 +57,7 @@ func followSafely(next *http.Request, via []*http.Request) error {
 
 // transportError keeps only the scrubbed text of err, so that nothing can unwrap its way to the URL.
 func transportError(err error, hide func(string) string) error {
-	plain := errors.New(phrase.Clip(hide(withoutURL(err).Error()), longestExcerpt))
+	plain := errors.New(humanize.Clip(hide(withoutURL(err).Error()), longestExcerpt))
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return engine.Permanent(fmt.Errorf("%w; if the server has a private authority, give its certificate as ca", plain))
 	}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 )
 
 const (
@@ -33,7 +33,7 @@ func readReply(response *http.Response, hide func(string) string) outputs {
 	raw, err := io.ReadAll(io.LimitReader(response.Body, longestRead))
 	text := hide(string(raw))
 	out := outputs{
-		Status: response.StatusCode, Body: phrase.Clip(text, longestBody),
+		Status: response.StatusCode, Body: humanize.Clip(text, longestBody),
 		Truncated: err != nil || len(raw) == longestRead || len(text) > longestBody,
 	}
 	if !out.Truncated && json.Valid([]byte(out.Body)) {
@@ -53,7 +53,7 @@ func judge(response *http.Response, out outputs) error {
 	if status/100 == 3 {
 		return engine.Permanent(fmt.Errorf("%s; a redirect is not followed if it changes the method, leaves the server or loops, so set url to the final address", text))
 	}
-	if excerpt := phrase.Clip(oneLine(out.Body), longestExcerpt); excerpt != "" {
+	if excerpt := humanize.Clip(oneLine(out.Body), longestExcerpt); excerpt != "" {
 		text += ": " + excerpt
 	}
 	if status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status/100 == 5 {

@@ -21,7 +21,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 )
 
 // message is the default body. Text makes it a valid Slack message as it stands.
@@ -61,10 +61,10 @@ func harm(scope engine.Scope) string {
 	}
 	var text string
 	if forced > 0 {
-		text += "; " + phrase.Count(forced, "pod") + " forced"
+		text += "; " + humanize.Count(forced, "pod") + " forced"
 	}
 	if cutShort > 0 {
-		text += "; " + phrase.Count(cutShort, "pod") + " cut short"
+		text += "; " + humanize.Count(cutShort, "pod") + " cut short"
 	}
 	if len(wentDown) > 0 {
 		text += "; went down: " + strings.Join(wentDown, ", ")

@@ -22,7 +22,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/actions/webhook"
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
 )
 
 type settings map[string]any

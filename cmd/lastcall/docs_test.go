@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lastcall-dev/lastcall/internal/cli/testcmd"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/testcmd"
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
 	"github.com/lastcall-dev/lastcall/pipelines"
 )

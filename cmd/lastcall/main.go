@@ -13,7 +13,7 @@ import (
 
 	_ "golang.org/x/crypto/x509roots/fallback"
 
-	"github.com/lastcall-dev/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/cli"
 )
 
 // version is set by the linker in a release build.

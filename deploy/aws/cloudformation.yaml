@@ -32,7 +32,7 @@ Conditions:
   HasGroups: !Or [{Condition: HasGroup}, {Condition: HasPattern}]
   HoldsLaunches: !And [{Condition: HasGroup}, !Equals [!Ref LaunchHook, "true"]]
   Deregisters: !Equals [!Ref DeregisterLoadBalancers, "true"]
-  Terminates: !Equals [!Ref TerminateInstances, "true"]
+  Terminates: !And [{Condition: HasGroups}, !Equals [!Ref TerminateInstances, "true"]]
 
 Resources:
   DeadLetterQueue:
@@ -133,27 +133,26 @@ Resources:
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
+          # `make generate` writes the marked lists.
           - Effect: Allow
-            Action:
-              - sqs:ReceiveMessage
-              - sqs:DeleteMessage
-              - sqs:ChangeMessageVisibility
-              - sqs:GetQueueAttributes
+            Action: ["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"] # generated: queue
             Resource: !GetAtt Queue.Arn
           # Describe calls cannot be limited to resources.
           - Effect: Allow
-            Action:
-              - autoscaling:DescribeAutoScalingInstances
-              - autoscaling:DescribeLifecycleHooks
-              - autoscaling:DescribeTags
+            Action: ["autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeLifecycleHooks", "autoscaling:DescribeTags"] # generated: any
             Resource: "*"
           - !If
             - HasGroups
             - Effect: Allow
-              Action:
-                - autoscaling:RecordLifecycleActionHeartbeat
-                - autoscaling:CompleteLifecycleAction
-                - !If [Terminates, "autoscaling:TerminateInstanceInAutoScalingGroup", !Ref "AWS::NoValue"]
+              Action: ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"] # generated: group
+              Resource: !Sub
+                - arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/${Groups}
+                - Groups: !If [HasPattern, !Ref GroupNamePattern, !Ref GroupName]
+            - !Ref AWS::NoValue
+          - !If
+            - Terminates
+            - Effect: Allow
+              Action: ["autoscaling:TerminateInstanceInAutoScalingGroup"] # generated: group for instance.terminate
               Resource: !Sub
                 - arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/${Groups}
                 - Groups: !If [HasPattern, !Ref GroupNamePattern, !Ref GroupName]
@@ -161,32 +160,14 @@ Resources:
           - !If
             - Deregisters
             - Effect: Allow
-              Action:
-                - elasticloadbalancing:DescribeTargetGroups
-                - elasticloadbalancing:DescribeTargetHealth
-                - elasticloadbalancing:DescribeLoadBalancers
-                - elasticloadbalancing:DescribeInstanceHealth
-                - elasticloadbalancing:DescribeTags
-                - autoscaling:DescribeAutoScalingGroups
-                - ec2:DescribeAccountAttributes
-                - ec2:DescribeClassicLinkInstances
-                - ec2:DescribeInstances
-                - ec2:DescribeInternetGateways
-                - ec2:DescribeSecurityGroups
-                - ec2:DescribeSubnets
-                - ec2:DescribeVpcClassicLink
-                - ec2:DescribeVpcs
+              Action: ["autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeAutoScalingInstances", "ec2:DescribeAccountAttributes", "ec2:DescribeClassicLinkInstances", "ec2:DescribeInstances", "ec2:DescribeInternetGateways", "ec2:DescribeSecurityGroups", "ec2:DescribeSubnets", "ec2:DescribeVpcClassicLink", "ec2:DescribeVpcs", "elasticloadbalancing:DescribeInstanceHealth", "elasticloadbalancing:DescribeLoadBalancers", "elasticloadbalancing:DescribeTags", "elasticloadbalancing:DescribeTargetGroups", "elasticloadbalancing:DescribeTargetHealth"] # generated: any for elb.deregister
               Resource: "*"
             - !Ref AWS::NoValue
           # Registering is how a deregistration is undone when the machine stays.
           - !If
             - Deregisters
             - Effect: Allow
-              Action:
-                - elasticloadbalancing:DeregisterTargets
-                - elasticloadbalancing:RegisterTargets
-                - elasticloadbalancing:DeregisterInstancesFromLoadBalancer
-                - elasticloadbalancing:RegisterInstancesWithLoadBalancer
+              Action: ["elasticloadbalancing:DeregisterInstancesFromLoadBalancer", "elasticloadbalancing:DeregisterTargets", "elasticloadbalancing:RegisterInstancesWithLoadBalancer", "elasticloadbalancing:RegisterTargets"] # generated: load balancer for elb.deregister
               Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:*
             - !Ref AWS::NoValue
 

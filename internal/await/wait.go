@@ -6,9 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/humanize"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -66,12 +70,7 @@ func (w *Wait) Close() {
 	w.watches.Wait()
 }
 
-func (w *Wait) wake() {
-	select {
-	case w.changed <- struct{}{}:
-	default:
-	}
-}
+func (w *Wait) wake() { timeutil.Wake(w.changed) }
 
 // Check says what there is still to wait for, as in "2 volumes to detach", or nothing.
 type Check func(ctx context.Context) (awaited string, err error)
@@ -134,4 +133,13 @@ func (w *Wait) giveUp(awaited string) error {
 func (w *Wait) Warn(reason, message string) {
 	w.call.Log.Warn(message)
 	w.deps.Reporter.NodeEvent(w.call.Node, corev1.EventTypeWarning, reason, w.call.Step+": "+message)
+}
+
+// Naming completes a [Check]'s answer with the first few names, or returns nothing if there are none.
+func Naming(what string, names []string) string {
+	const shown = 5
+	if len(names) == 0 {
+		return ""
+	}
+	return what + " " + humanize.Some(slices.Sorted(slices.Values(names)), shown)
 }

@@ -20,9 +20,10 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/clock"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
+	"github.com/lastcall-dev/lastcall/internal/gate"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 func inCloud(t *testing.T, test func(*testing.T, *standin.Cloud, *awsx.Region)) {
@@ -31,8 +32,8 @@ func inCloud(t *testing.T, test func(*testing.T, *standin.Cloud, *awsx.Region)) 
 		cloud := standin.New()
 		cloud.AddGroup(standin.Group{Name: "workers", Tags: map[string]string{"cluster": "prod"}, Hooks: []standin.Hook{{Name: "drain", Timeout: time.Minute}}})
 		d, _ := depstest.New(t, nil)
-		awsx.For(d).Use(cloud.Config())
-		region, err := awsx.For(d).In(t.Context(), "")
+		d.AWS.Use(cloud.Config())
+		region, err := d.AWS.In(t.Context(), "")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -56,9 +57,9 @@ func TestRegionComesFromTheSDKThenTheEventThenTheQueue(t *testing.T) {
 		d, _ := depstest.New(t, nil)
 		config := standin.New().Config()
 		config.Region = c.sdk
-		awsx.For(d).Use(config)
-		awsx.For(d).SetQueue(c.queue, nil)
-		region, err := awsx.For(d).In(t.Context(), c.hint)
+		d.AWS.Use(config)
+		d.AWS.SetQueue(c.queue, nil)
+		region, err := d.AWS.In(t.Context(), c.hint)
 		if c.want == "" && (err == nil || !strings.Contains(err.Error(), "AWS_REGION")) || c.want != "" && (err != nil || region.Name != c.want) {
 			t.Errorf("%+v: got %v, %v", c, region, err)
 		}
@@ -80,7 +81,7 @@ func TestGivenARegionAndCredentialsNoMetadataCallIsMade(t *testing.T) {
 	for _, sdkRegion := range []string{standin.Region, ""} {
 		t.Setenv("AWS_REGION", sdkRegion)
 		d, _ := depstest.New(t, nil)
-		region, err := awsx.For(d).In(t.Context(), standin.Region)
+		region, err := d.AWS.In(t.Context(), standin.Region)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -164,8 +165,8 @@ func TestAnOldAnswerStandsInWhileThrottled(t *testing.T) {
 
 func TestOneWhoGivesUpDoesNotFailASharedCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := awsx.Batcher[string, int, int]{
-			Ready: func(ctx context.Context) error { clock.Sleep(ctx, time.Second); return ctx.Err() },
+		b := gate.Batcher[string, int, int]{
+			Ready: func(ctx context.Context) error { timeutil.Sleep(ctx, time.Second); return ctx.Err() },
 			Call:  func(_ context.Context, _ string, items []int) (int, error) { return len(items), nil },
 		}
 		impatient, cancel := context.WithTimeout(t.Context(), time.Millisecond)
@@ -200,9 +201,9 @@ func TestQueueIsCalledAtTheEndpointThatItsURLAsksFor(t *testing.T) {
 		d, _ := depstest.New(t, nil)
 		config := standin.New().Config()
 		config.BaseEndpoint = nil
-		awsx.For(d).Use(config)
-		awsx.For(d).SetQueue("https://"+host+"/1/q", nil)
-		region, err := awsx.For(d).In(t.Context(), "us-east-1")
+		d.AWS.Use(config)
+		d.AWS.SetQueue("https://"+host+"/1/q", nil)
+		region, err := d.AWS.In(t.Context(), "us-east-1")
 		if err != nil {
 			t.Fatal(err)
 		}

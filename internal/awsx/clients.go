@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,8 +22,8 @@ import (
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
-	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // Provider is what events and instances call this cloud.
@@ -31,7 +32,8 @@ const Provider = "aws"
 // Clients makes AWS clients on first use. Nothing in it asks the metadata
 // service for a region, and only the SDK's last fallback asks it for credentials.
 type Clients struct {
-	deps    *deps.Deps
+	log     *slog.Logger
+	nodes   *kube.NodeCache
 	warming atomic.Bool
 
 	mu sync.Mutex
@@ -55,9 +57,9 @@ type Region struct {
 	credentials aws.CredentialsProvider
 }
 
-// For returns the process's clients.
-func For(d *deps.Deps) *Clients {
-	return deps.Shared(d, func() *Clients { return &Clients{deps: d, regions: map[string]*Region{}} })
+// New makes the clients. The Nodes, which may be nil, tell the region if nothing else does.
+func New(log *slog.Logger, nodes *kube.NodeCache) *Clients {
+	return &Clients{log: log, nodes: nodes, regions: map[string]*Region{}}
 }
 
 // Use replaces the configuration that the environment would give, and with it
@@ -144,7 +146,7 @@ func newRegion(cfg aws.Config, queueEndpoint string) *Region {
 			// The SDK's retry quota would run dry in a storm, when retries matter most.
 			o.RateLimiter = ratelimit.None
 			o.Backoff = retry.BackoffDelayerFunc(func(attempt int, _ error) (time.Duration, error) {
-				return Backoff(attempt), nil
+				return timeutil.Backoff(attempt, LongestBackoff), nil
 			})
 		})
 	}
@@ -178,10 +180,10 @@ func (c *Clients) Warm(ctx context.Context) {
 	for warned := false; ; {
 		err := c.FetchCredentials(ctx)
 		if err != nil && !warned && ctx.Err() == nil {
-			c.deps.Log.Warn("AWS calls will fail", "error", err)
+			c.log.Warn("AWS calls will fail", "error", err)
 		}
 		warned = err != nil
-		if !clock.Sleep(ctx, warmEvery) {
+		if !timeutil.Sleep(ctx, warmEvery) {
 			return
 		}
 	}
@@ -204,11 +206,11 @@ func (c *Clients) FetchCredentials(ctx context.Context) error {
 // Await is [Clients.In] for use at boot, when the Nodes that tell the region may not be listed yet.
 func (c *Clients) Await(ctx context.Context) (*Region, error) {
 	region, err := c.In(ctx, "")
-	if !errors.Is(err, errNoRegion) || c.deps.Nodes == nil {
+	if !errors.Is(err, errNoRegion) || c.nodes == nil {
 		return region, err
 	}
 	select {
-	case <-c.deps.Nodes.Synced():
+	case <-c.nodes.Synced():
 		return c.In(ctx, "")
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)

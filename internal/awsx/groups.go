@@ -9,6 +9,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
+	"github.com/lastcall-dev/lastcall/internal/gate"
 )
 
 const (
@@ -29,7 +31,7 @@ type Member struct {
 // many ask. What it returns is shared: do not write to it.
 type Groups struct {
 	client  *autoscaling.Client
-	members Batcher[struct{}, string, map[string]Member]
+	members gate.Batcher[struct{}, string, map[string]Member]
 	groupOf Memo[string, string]
 	tags    perGroup[map[string]string]
 	hooks   perGroup[[]Hook]
@@ -163,7 +165,7 @@ func (g *Groups) readHooks(ctx context.Context, group string) ([]Hook, error) {
 // perGroup caches one kind of fact about each group.
 type perGroup[V any] struct {
 	known Memo[string, V]
-	reads Batcher[string, struct{}, V]
+	reads gate.Batcher[string, struct{}, V]
 }
 
 func (p *perGroup[V]) readWith(read func(context.Context, string) (V, error)) {

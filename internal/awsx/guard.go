@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"time"
 
@@ -19,6 +18,9 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 )
+
+// LongestBackoff is the longest pause before a failed call is made again.
+const LongestBackoff = 5 * time.Second
 
 // callTimeout covers one call with the SDK's own retries, beyond any long poll.
 const callTimeout = 10 * time.Second
@@ -108,10 +110,4 @@ func Code(err error) string {
 		return answer.ErrorCode()
 	}
 	return ""
-}
-
-// Backoff is the jittered pause after so many failures in a row, at most 5 s.
-func Backoff(failures int) time.Duration {
-	longest := min(100*time.Millisecond<<min(max(failures, 0), 6), 5*time.Second)
-	return longest/2 + rand.N(longest/2)
 }

@@ -19,10 +19,10 @@ func (c *Clients) chooseRegion(hint string) string {
 	if !isRegion(hint) {
 		hint = ""
 	}
-	if name := cmp.Or(c.base.Region, hint, c.queueRegion); name != "" || c.deps.Nodes == nil {
+	if name := cmp.Or(c.base.Region, hint, c.queueRegion); name != "" || c.nodes == nil {
 		return name
 	}
-	for _, node := range c.deps.Nodes.All() {
+	for _, node := range c.nodes.All() {
 		if in := kube.InstanceOf(node); in.Provider == Provider {
 			if name := regionPrefix.FindString(cmp.Or(in.Zone, in.Region)); name != "" {
 				return name

@@ -4,18 +4,18 @@ package deps
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/awsx"
 	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/metadata"
 )
 
-// Deps is handed to the constructor of each action and source while it is still
-// empty, since the configuration that says how to fill it is checked against
-// them. So read it only in Run, Undo, Plan, Needs, Warm, Open and Check.
+// Deps is what the constructor of each action and source is given. It does not change once it
+// is made. It is empty where actions and sources are only described, so a constructor must not use it.
 type Deps struct {
 	Log  *slog.Logger
 	Role engine.Role
@@ -26,17 +26,17 @@ type Deps struct {
 
 	Kube     *kube.Client
 	Nodes    *kube.NodeCache
+	AWS      *awsx.Clients
+	Metadata *metadata.Client
 	Editor   Editor
 	Reporter Reporter
 	Health   Health
-	// LeaseFresh reports whether this controller is sure that it still leads.
+	// LeaseValid reports whether this controller is sure that it still leads.
 	// It is false while the API server is out of reach.
-	LeaseFresh func() bool
+	LeaseValid func() bool
 	// HandoverTime is how long a standby may need to take over from this
 	// controller once a run has started on its node. It is zero in an agent.
 	HandoverTime time.Duration
-
-	shared sync.Map
 }
 
 // Editor changes Nodes, and knows which are leaving.
@@ -83,9 +83,15 @@ type Health interface {
 	Malformed(source string)
 }
 
-// Shared returns the process's one value of type T, which build makes on first
-// use. It lets actions and sources share a cloud's clients or a watch.
-func Shared[T any](d *Deps, build func() T) T {
-	once, _ := d.shared.LoadOrStore((*T)(nil), sync.OnceValue(build))
-	return once.(func() T)()
-}
+// Discard is a [Reporter] and a [Health] that keeps nothing.
+type Discard struct{}
+
+func (Discard) NodeEvent(engine.Node, string, string, string) {}
+func (Discard) PodEvent(*corev1.Pod, string, string, string)  {}
+func (Discard) PodForced(string)                              {}
+func (Discard) PodCutShort()                                  {}
+func (Discard) Cordoned(engine.Event)                         {}
+func (Discard) Set(string, error)                             {}
+func (Discard) Clear(string)                                  {}
+func (Discard) Malformed(string)                              {}
+func (Discard) Stale(engine.Event)                            {}

@@ -4,7 +4,7 @@ import (
 	"cel.dev/cel-go/common/ast"
 	"cel.dev/cel-go/common/operators"
 
-	"github.com/lastcall-dev/lastcall/internal/suggest"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 )
 
 // celChecker finds what CEL's own checker cannot: unknown steps and outputs,
@@ -65,7 +65,7 @@ func (c *celChecker) resolve(e ast.Expr) place {
 	case ast.IdentKind:
 		// Other names may be types or libraries, which CEL's checker knows.
 		name := e.AsIdent()
-		if !c.local[name] && name != "now" && suggest.Closest(name, []string{"event", "node", "run", "steps"}) != "" {
+		if !c.local[name] && name != "now" && humanize.Closest(name, []string{"event", "node", "run", "steps"}) != "" {
 			return c.enter(c.root, name)
 		}
 	case ast.SelectKind:

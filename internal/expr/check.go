@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/suggest"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 )
 
 // place is a part of the scope that an expression has reached. Its field is
@@ -39,15 +39,6 @@ func (c *checker) err() error {
 	return errors.Join(all...)
 }
 
-func member(f *engine.Field, name string) *engine.Field {
-	for i := range f.Fields {
-		if f.Fields[i].Name == name {
-			return &f.Fields[i]
-		}
-	}
-	return nil
-}
-
 // enter goes from a place to one of its fields or keys.
 func (c *checker) enter(from place, name string) place {
 	to := place{path: strings.TrimPrefix(from.path+"."+name, ".")}
@@ -58,7 +49,8 @@ func (c *checker) enter(from place, name string) place {
 	case from.field.Kind != engine.KindObject:
 		c.faultf("%s is a %s, which has no field %q", from.path, from.field.Kind, name)
 	default:
-		if to.field = member(from.field, name); to.field == nil {
+		if to.field = new(from.field.Member(name)); to.field.Kind == "" {
+			to.field = nil
 			c.unknown(from, name)
 		} else if from.path == "steps" && !slices.Contains(c.steps, name) {
 			c.steps = append(c.steps, name)
@@ -68,13 +60,10 @@ func (c *checker) enter(from place, name string) place {
 }
 
 func (c *checker) unknown(in place, name string) {
-	var names []string
-	for _, f := range in.field.Fields {
-		names = append(names, f.Name)
-	}
+	names := in.field.Names()
 	switch in.path {
 	case "":
-		c.faultf("there is no %q%s", name, suggest.Hint(name, names))
+		c.faultf("there is no %q%s", name, humanize.Hint(name, names))
 	case "steps":
 		for _, step := range names {
 			if rest, ok := strings.CutPrefix(step, name); ok && strings.IndexAny(rest, "./-") == 0 {
@@ -82,9 +71,9 @@ func (c *checker) unknown(in place, name string) {
 				return
 			}
 		}
-		c.faultf("there is no step %q here%s", name, suggest.Hint(name, names))
+		c.faultf("there is no step %q here%s", name, humanize.Hint(name, names))
 	default:
-		c.faultf("%s has no field %q%s", in.path, name, suggest.Hint(name, names))
+		c.faultf("%s has no field %q%s", in.path, name, humanize.Hint(name, names))
 	}
 }
 
@@ -99,6 +88,6 @@ func item(of place) place {
 // compare refuses a comparison that can never hold.
 func (c *checker) compare(p place, word string) {
 	if p.field != nil && p.field.Enum != nil && !slices.Contains(p.field.Enum, word) {
-		c.faultf("%s is never %q%s", p.path, word, suggest.Hint(word, p.field.Enum))
+		c.faultf("%s is never %q%s", p.path, word, humanize.Hint(word, p.field.Enum))
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"text/template"
 	"text/template/parse"
 
-	"github.com/lastcall-dev/lastcall/internal/suggest"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 )
 
 var builtins = []string{
@@ -146,9 +146,9 @@ func (c *templateChecker) function(name string) {
 	case c.functions[name] != nil || slices.Contains(builtins, name):
 	case slices.Contains(withheld, name):
 		c.faultf("templates cannot use %s; for a variable, write ${NAME}", name)
-	case member(Steps(nil).root(), name) != nil:
+	case slices.Contains(Steps(nil).root().Names(), name):
 		c.faultf("in a template %s needs a leading dot: write .%s", name, name)
 	default:
-		c.faultf("there is no function %q%s", name, suggest.Hint(name, slices.Sorted(maps.Keys(c.functions))))
+		c.faultf("there is no function %q%s", name, humanize.Hint(name, slices.Sorted(maps.Keys(c.functions))))
 	}
 }

@@ -3,6 +3,8 @@ package expr
 import (
 	"bytes"
 	"encoding/json"
+	"reflect"
+	"strings"
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
@@ -11,30 +13,6 @@ import (
 // values lays the scope out as [Fields] describes it. The two languages differ
 // in how they hold a time; one that becomes nil is left out.
 func (s Steps) values(scope engine.Scope, instant func(time.Time) any) map[string]any {
-	e, n, r := scope.Event, scope.Node, scope.Run
-	event := map[string]any{
-		"id": e.ID, "type": string(e.Type), "source": e.Source, "provider": e.Provider, "instanceID": e.InstanceID,
-		"region": e.Region, "zone": e.Zone, "group": e.Group, "effect": string(e.Effect), "description": e.Description,
-		"attributes": orEmpty(e.Attributes), "drill": e.Drill,
-	}
-	node := map[string]any{
-		"name": n.Name, "uid": n.UID, "providerID": n.ProviderID, "bootID": n.BootID, "ready": n.Ready,
-		"unschedulable": n.Unschedulable, "labels": orEmpty(n.Labels), "annotations": orEmpty(n.Annotations),
-		"conditions": orEmpty(n.Conditions),
-	}
-	run := map[string]any{
-		"id": r.ID, "pipeline": r.Pipeline, "outcome": string(r.Outcome), "error": r.Error, "traceID": r.TraceID, "dryRun": r.DryRun,
-	}
-	set := func(in map[string]any, key string, t time.Time) {
-		if v := instant(t); v != nil {
-			in[key] = v
-		}
-	}
-	set(event, "noticeTime", e.NoticeTime)
-	set(event, "deadline", e.Deadline)
-	set(node, "created", n.Created)
-	set(run, "started", r.Started)
-
 	steps := map[string]any{}
 	for name, outputs := range s {
 		steps[name] = stepValue(engine.StepResult{Outcome: engine.Skipped}, outputs)
@@ -42,14 +20,29 @@ func (s Steps) values(scope engine.Scope, instant func(time.Time) any) map[strin
 	for name, result := range scope.Steps {
 		steps[name] = stepValue(result, s[name])
 	}
-	return map[string]any{"event": event, "node": node, "run": run, "steps": steps}
+	values := object(reflect.ValueOf(scope), instant)
+	values["steps"] = steps
+	return values
 }
 
-func orEmpty(m map[string]string) map[string]string {
-	if m == nil {
-		return map[string]string{}
+// object has a struct's fields under their JSON names, in the types that both languages know.
+func object(from reflect.Value, instant func(time.Time) any) map[string]any {
+	values := map[string]any{}
+	for field, value := range from.Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		switch t, isTime := value.Interface().(time.Time); {
+		case isTime && instant(t) == nil:
+		case isTime:
+			values[name] = instant(t)
+		case value.Kind() == reflect.Struct:
+			values[name] = object(value, instant)
+		case value.Kind() == reflect.String:
+			values[name] = value.String()
+		default:
+			values[name] = value.Interface()
+		}
 	}
-	return m
+	return values
 }
 
 func stepValue(result engine.StepResult, described engine.Field) map[string]any {
@@ -68,10 +61,6 @@ func complete(value any, f engine.Field) any {
 	if value == nil {
 		value = emptyValue(f.Kind)
 	}
-	var elem engine.Field
-	if f.Elem != nil {
-		elem = *f.Elem
-	}
 	switch v := value.(type) {
 	case json.Number:
 		if i, err := v.Int64(); err == nil && f.Kind == engine.KindDuration {
@@ -83,15 +72,15 @@ func complete(value any, f engine.Field) any {
 		return x
 	case []any:
 		for i := range v {
-			v[i] = complete(v[i], elem)
+			v[i] = complete(v[i], f.Item())
 		}
 	case map[string]any:
 		for _, field := range f.Fields {
 			v[field.Name] = complete(v[field.Name], field)
 		}
 		for key := range v {
-			if member(&f, key) == nil {
-				v[key] = complete(v[key], elem)
+			if f.Member(key).Kind == "" {
+				v[key] = complete(v[key], f.Item())
 			}
 		}
 	}

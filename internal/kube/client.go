@@ -4,8 +4,11 @@
 package kube
 
 import (
+	"context"
 	"fmt"
 	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	appsv1 "k8s.io/api/apps/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -94,6 +97,17 @@ func New(config *rest.Config) (*Client, error) {
 // Nodes reaches the cluster's Nodes.
 func (c *Client) Nodes() Resource[corev1.Node] {
 	return resource[corev1.Node, corev1.NodeList](c, corev1.SchemeGroupVersion, "nodes", "")
+}
+
+// Node reads one for a command, with errors in the words of its user.
+func (c *Client) Node(ctx context.Context, name string) (*corev1.Node, error) {
+	node, err := c.Nodes().Get(ctx, name)
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("there is no node %s", name)
+	} else if err != nil {
+		return nil, fmt.Errorf("reading node %s: %w", name, err)
+	}
+	return node, nil
 }
 
 // Namespaces reaches the cluster's Namespaces.

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // Follower receives what [Follow] sees, from one goroutine. It owns the objects
@@ -35,7 +35,7 @@ type Follower[T any] struct {
 // informer it never backs off past a second, since an outage may end inside a
 // notice, and it never holds a whole unstripped list. See [NodeCache.Run] for how that differs.
 func Follow[T any](ctx context.Context, r Resource[T], options metav1.ListOptions, f Follower[T]) {
-	version, pause := "", time.Duration(0)
+	version, failures := "", 0
 	for ctx.Err() == nil {
 		var err error
 		if version == "" {
@@ -58,19 +58,17 @@ func Follow[T any](ctx context.Context, r Resource[T], options metav1.ListOption
 			version = ""
 		}
 		if err == nil && time.Since(began) > time.Second {
-			pause = 0
+			failures = 0
 			continue
 		}
-		if pause = 2*pause + 25*time.Millisecond; f.cache != nil {
-			pause = f.cache.rest(ctx, pause, err)
+		if f.cache != nil {
+			f.cache.rest(ctx, failures, err)
 		} else {
-			pause = min(pause, time.Second)
-			clock.Sleep(ctx, jitter(pause))
+			timeutil.Sleep(ctx, timeutil.Backoff(failures, time.Second))
 		}
+		failures++
 	}
 }
-
-func jitter(pause time.Duration) time.Duration { return pause/2 + rand.N(pause/2) }
 
 func (f Follower[T]) list(ctx context.Context, r Resource[T], options metav1.ListOptions) (string, error) {
 	var items []*T

@@ -12,9 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
 	"github.com/lastcall-dev/lastcall/internal/kube"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 // diary is what a follower or a subscriber was told.

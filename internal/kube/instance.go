@@ -3,7 +3,6 @@ package kube
 import (
 	"regexp"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -63,22 +62,15 @@ func Unidentified(node *corev1.Node) bool {
 	return !elsewhere && InstanceOf(node).Provider == ""
 }
 
-// Heartbeat is when the Node's kubelet last wrote its status.
-func Heartbeat(node *corev1.Node) time.Time {
+// ReadyCondition is zero for a Node that has none.
+func ReadyCondition(node *corev1.Node) corev1.NodeCondition {
 	for _, condition := range node.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
-			return condition.LastHeartbeatTime.Time
+			return condition
 		}
 	}
-	return time.Time{}
+	return corev1.NodeCondition{}
 }
 
 // Ready reports whether the Node's kubelet says that it is ready.
-func Ready(node *corev1.Node) bool {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			return condition.Status == corev1.ConditionTrue
-		}
-	}
-	return false
-}
+func Ready(node *corev1.Node) bool { return ReadyCondition(node).Status == corev1.ConditionTrue }

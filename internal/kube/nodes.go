@@ -10,8 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/lastcall-dev/lastcall/internal/gate"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // NodeCache keeps the cluster's Nodes, or one of them, in memory: for each, the
@@ -27,6 +28,7 @@ type NodeCache struct {
 	byInstance  map[string]*corev1.Node
 	subscribers map[*NodeSubscriber]struct{}
 	reads       map[*read]struct{}
+	deleted     deletedUIDs
 
 	// listing is the read of Run's list, and answered has a value once a call has got through.
 	listing  *read
@@ -34,7 +36,7 @@ type NodeCache struct {
 
 	// telling keeps subscribers' calls in the order of the changes.
 	telling sync.Mutex
-	census  census
+	lists   gate.Batcher[struct{}, struct{}, string]
 }
 
 // read is a get or a list in flight. Its reply is newer than all that the cache had
@@ -61,17 +63,19 @@ type NodeSubscriber func(old, current *corev1.Node)
 
 // NewNodeCache makes a cache of the named Node, or of all if the name is empty.
 func NewNodeCache(client *Client, only string) *NodeCache {
-	return &NodeCache{
+	c := &NodeCache{
 		client: client, only: only, synced: make(chan struct{}),
 		byName: map[string]*corev1.Node{}, byInstance: map[string]*corev1.Node{},
 		subscribers: map[*NodeSubscriber]struct{}{}, reads: map[*read]struct{}{}, answered: make(chan struct{}, 1),
 	}
+	c.lists.Call = c.listAll
+	return c
 }
 
 // Run fills the cache until ctx ends. Health, which may be nil, is that of [Follower].
 // It lists again after each broken watch: a server whose etcd was restored would accept the old version, and stay silent.
 func (c *NodeCache) Run(ctx context.Context, health func(error)) {
-	Follow(ctx, c.client.Nodes(), c.selection(), Follower[corev1.Node]{
+	Follow(ctx, c.client.Nodes(), Named(c.only), Follower[corev1.Node]{
 		Strip:   stripNode,
 		cache:   c,
 		Replace: c.replace,
@@ -81,34 +85,20 @@ func (c *NodeCache) Run(ctx context.Context, health func(error)) {
 	})
 }
 
-// rest waits between Run's tries, and returns the pause less any excess. Every node has an agent, and together they
+// rest waits between Run's tries. Every node has an agent, and together they
 // must not keep a struggling API server down. A notice leads to calls, and the first that gets through ends the wait.
-func (c *NodeCache) rest(ctx context.Context, pause time.Duration, err error) time.Duration {
-	const ofAgent, longestAsked = 30 * time.Second, 5 * time.Minute
-	if pause = min(pause, ofAgent); c.only == "" {
-		pause = min(pause, time.Second)
+func (c *NodeCache) rest(ctx context.Context, failures int, err error) {
+	const longestAsked = 5 * time.Minute
+	longest := 30 * time.Second
+	if c.only == "" {
+		longest = time.Second
 	}
 	asked, _ := apierrors.SuggestsClientDelay(err)
 	select {
-	case <-time.After(min(time.Duration(asked)*time.Second, longestAsked) + jitter(pause)):
+	case <-time.After(min(time.Duration(asked)*time.Second, longestAsked) + timeutil.Backoff(failures, longest)):
 	case <-c.answered:
 	case <-ctx.Done():
 	}
-	return pause
-}
-
-func (c *NodeCache) gotThrough() {
-	select {
-	case c.answered <- struct{}{}:
-	default:
-	}
-}
-
-func (c *NodeCache) selection() metav1.ListOptions {
-	if c.only == "" {
-		return metav1.ListOptions{}
-	}
-	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", c.only).String()}
 }
 
 // Synced is closed once the first list is in the cache.
@@ -163,7 +153,7 @@ func (c *NodeCache) Reread(ctx context.Context, name string) (*corev1.Node, erro
 		return nil, err
 	}
 	c.take(r, name, node)
-	c.gotThrough()
+	timeutil.Wake(c.answered)
 	return node, nil
 }
 
@@ -171,7 +161,7 @@ func (c *NodeCache) Reread(ctx context.Context, name string) (*corev1.Node, erro
 func (c *NodeCache) Observe(node *corev1.Node) {
 	stripNode(node)
 	c.put(node)
-	c.gotThrough()
+	timeutil.Wake(c.answered)
 }
 
 func (c *NodeCache) replace(nodes []*corev1.Node) {
@@ -201,7 +191,7 @@ func (c *NodeCache) take(r *read, name string, node *corev1.Node) {
 		case r.changedSince[name]:
 			return c.newest(old, node)
 		case old != nil && node == nil:
-			c.census.bury(old.UID)
+			c.deleted.add(old.UID)
 		case old != nil && old.UID == node.UID && old.ResourceVersion == node.ResourceVersion:
 			return old
 		}
@@ -214,7 +204,7 @@ func (c *NodeCache) put(node *corev1.Node) {
 }
 
 func (c *NodeCache) newest(old, node *corev1.Node) *corev1.Node {
-	if old != nil && !newer(node.ResourceVersion, old.ResourceVersion) || old == nil && c.census.buried(node.UID) {
+	if old != nil && !newer(node.ResourceVersion, old.ResourceVersion) || old == nil && slices.Contains(c.deleted, node.UID) {
 		return old
 	}
 	return node
@@ -222,7 +212,7 @@ func (c *NodeCache) newest(old, node *corev1.Node) *corev1.Node {
 
 func (c *NodeCache) remove(node *corev1.Node) {
 	c.change(node.Name, func(old *corev1.Node) *corev1.Node {
-		c.census.bury(node.UID)
+		c.deleted.add(node.UID)
 		for r := range c.reads {
 			r.changedSince[node.Name] = true
 		}

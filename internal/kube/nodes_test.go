@@ -12,9 +12,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
 	"github.com/lastcall-dev/lastcall/internal/kube"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 func startCache(t *testing.T, c *kubetest.Cluster, only string) (*kube.NodeCache, *diary) {

@@ -12,11 +12,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+
+	"github.com/lastcall-dev/lastcall/engine"
 )
 
 // No call may hang for ever on a server that has stopped answering.
@@ -168,4 +171,17 @@ func (r Resource[T]) do(ctx context.Context, verb, name string, request *rest.Re
 		return result.Error()
 	}
 	return result.Into(into)
+}
+
+// Allow is the permission for some verbs on RESOURCE[.GROUP][/SUBRESOURCE], across the cluster.
+func Allow(resource string, verbs ...string) engine.Permission {
+	return engine.Permission{API: "Kubernetes", Resource: resource, Verbs: verbs}
+}
+
+// Named selects the object of this name, or all if it is empty.
+func Named(name string) (options metav1.ListOptions) {
+	if name != "" {
+		options.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
+	}
+	return options
 }

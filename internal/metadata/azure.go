@@ -11,9 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync/atomic"
 
-	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 )
 
@@ -35,25 +33,14 @@ func (c *Client) Azure(endpoint string) Azure {
 	return Azure{c, strings.TrimRight(base, "/")}
 }
 
-// sourceAzure is the service that the process's azure source has opened.
-type sourceAzure struct{ atomic.Pointer[Azure] }
-
-// OpenAzure returns the service at a source's endpoint, and makes it the one that [SharedAzure] gives.
-func OpenAzure(d *deps.Deps, endpoint string) Azure {
-	service := SharedClient(d).Azure(endpoint)
-	deps.Shared(d, newSourceAzure).Store(&service)
-	return service
+// OpenAzure returns the service at a source's endpoint, and makes it the one that [Client.OpenedAzure] gives.
+func (c *Client) OpenAzure(endpoint string) Azure {
+	c.azureEndpoint = endpoint
+	return c.OpenedAzure()
 }
 
-// SharedAzure returns the service that events come from.
-func SharedAzure(d *deps.Deps) Azure {
-	if service := deps.Shared(d, newSourceAzure).Load(); service != nil {
-		return *service
-	}
-	return SharedClient(d).Azure("")
-}
-
-func newSourceAzure() *sourceAzure { return &sourceAzure{} }
+// OpenedAzure returns the service that events come from.
+func (c *Client) OpenedAzure() Azure { return c.Azure(c.azureEndpoint) }
 
 // AzureEvent is one scheduled event.
 type AzureEvent struct {

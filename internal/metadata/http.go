@@ -10,17 +10,21 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/deps"
 )
 
 // maxReply is far above any real reply, and far below an agent's memory limit.
 const maxReply = 1 << 20
 
-// Client talks to a metadata service. Tests put their own in [deps.Shared].
-type Client struct{ http http.Client }
+// Client talks to a metadata service.
+type Client struct {
+	http http.Client
+	// azureEndpoint is that of the azure source.
+	azureEndpoint string
+}
 
 // NewClient returns a client on the transport. Given nil it connects directly,
 // since a proxy would answer with its own machine's metadata.
@@ -33,15 +37,10 @@ func NewClient(transport http.RoundTripper) *Client {
 			DisableCompression:  true,
 		}
 	}
-	return &Client{http.Client{
+	return &Client{http: http.Client{
 		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
-}
-
-// SharedClient returns the process's client.
-func SharedClient(d *deps.Deps) *Client {
-	return deps.Shared(d, func() *Client { return NewClient(nil) })
 }
 
 // Close drops the connections that are kept open.
@@ -111,3 +110,27 @@ func CheckEndpoint(endpoint string) error {
 	}
 	return engine.Invalid("endpoint", "must be an http:// or https:// URL without a query")
 }
+
+// Word returns a reply that is one name, such as an instance's or a zone's.
+func Word(body []byte) (string, error) {
+	word := strings.TrimSpace(string(body))
+	odd := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`<>{}"`, r) }
+	if word == "" || len(word) > 255 || strings.ContainsFunc(word, odd) {
+		return "", fmt.Errorf("%w %s: expected a name", ErrMalformed, Quote(body))
+	}
+	return word, nil
+}
+
+// Attributes makes an event's attributes of the fields that have a value.
+func Attributes(fields map[string]string) map[string]string {
+	for key, value := range fields {
+		if value == "" {
+			delete(fields, key)
+		}
+	}
+	return fields
+}
+
+// Plausible reports whether a provider could have meant a time. One at either
+// end of the calendar parses, but cannot be recorded.
+func Plausible(t time.Time) bool { return t.Year() >= 1970 && t.Year() < 9999 }

@@ -9,16 +9,15 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
-	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // Machine is the instance that an agent runs on. It learns its identity from
 // the Node and from the metadata service, and no notice waits for either.
 type Machine struct {
-	deps             *deps.Deps
-	source, provider string
+	nodes                  *kube.NodeCache
+	node, source, provider string
 
 	mu sync.Mutex
 	// told is what the metadata service said.
@@ -28,8 +27,8 @@ type Machine struct {
 }
 
 // NewMachine returns the machine as the named source sees it.
-func NewMachine(d *deps.Deps, source, provider string) *Machine {
-	return &Machine{deps: d, source: source, provider: provider}
+func NewMachine(nodes *kube.NodeCache, node, source, provider string) *Machine {
+	return &Machine{nodes: nodes, node: node, source: source, provider: provider}
 }
 
 // Question asks a metadata service for the machine's identity. What it gets along with an error counts too.
@@ -48,8 +47,9 @@ func (m *Machine) Ask(ctx context.Context, question Question) error {
 
 // Learn asks until the metadata service has answered in full.
 func (m *Machine) Learn(ctx context.Context, question Question) {
-	for delay := time.Second; m.Ask(ctx, question) != nil && clock.Sleep(ctx, delay); {
-		delay = min(2*delay, time.Minute)
+	// Nothing waits for the answer, so the first pause is about a second.
+	for failures := 5; m.Ask(ctx, question) != nil && timeutil.Sleep(ctx, timeutil.Backoff(failures, time.Minute)); {
+		failures++
 	}
 }
 
@@ -57,7 +57,7 @@ func (m *Machine) Learn(ctx context.Context, question Question) {
 func (m *Machine) Agrees(told kube.Instance) error {
 	if node := m.ofNode(); node.Provider != "" && !strings.EqualFold(node.ID, told.ID) {
 		return fmt.Errorf("the metadata service describes %s, but Node %s is %s: run this on that node, with NODE_NAME set from spec.nodeName",
-			told.ID, m.deps.NodeName, node.ID)
+			told.ID, m.node, node.ID)
 	}
 	return nil
 }
@@ -104,7 +104,7 @@ func (m *Machine) identify(notice bool) kube.Instance {
 	}
 	m.id = cmp.Or(m.id, m.told.ID)
 	if notice {
-		m.id = cmp.Or(m.id, node.ID, "node/"+m.deps.NodeName)
+		m.id = cmp.Or(m.id, node.ID, "node/"+m.node)
 	}
 	return kube.Instance{
 		ID:     m.id,
@@ -115,10 +115,10 @@ func (m *Machine) identify(notice bool) kube.Instance {
 }
 
 func (m *Machine) ofNode() kube.Instance {
-	if m.deps.Nodes == nil {
+	if m.nodes == nil {
 		return kube.Instance{}
 	}
-	if node := m.deps.Nodes.Get(m.deps.NodeName); node != nil {
+	if node := m.nodes.Get(m.node); node != nil {
 		return kube.InstanceOf(node)
 	}
 	return kube.Instance{}

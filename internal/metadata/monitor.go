@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/lastcall-dev/lastcall/internal/deps"
 )
 
 // ErrMalformed marks a reply that arrived but made no sense.
@@ -27,9 +26,16 @@ const (
 	brokenAfter         = 5 * time.Second
 )
 
+// Health is told how a source is.
+type Health interface {
+	Set(part string, err error)
+	Malformed(source string)
+}
+
 // Monitor turns the results of a source's reads into its health.
 type Monitor struct {
-	deps   *deps.Deps
+	log    *slog.Logger
+	health Health
 	source string
 
 	mu       sync.Mutex
@@ -47,8 +53,8 @@ type streak struct {
 }
 
 // NewMonitor returns the monitor of the named source.
-func NewMonitor(d *deps.Deps, source string) *Monitor {
-	return &Monitor{deps: d, source: source, streaks: map[string]*streak{}}
+func NewMonitor(log *slog.Logger, health Health, source string) *Monitor {
+	return &Monitor{log: log, health: health, source: source, streaks: map[string]*streak{}}
 }
 
 // Observe takes the result of one read. A read cut short by the end of ctx does not count.
@@ -70,7 +76,7 @@ func (m *Monitor) Observe(ctx context.Context, path string, err error) {
 			break
 		}
 	}
-	m.deps.Health.Set("source/"+m.source, fault)
+	m.health.Set("source/"+m.source, fault)
 }
 
 func (m *Monitor) fail(path string, err error) {
@@ -78,13 +84,13 @@ func (m *Monitor) fail(path string, err error) {
 	if s == nil {
 		s = &streak{since: time.Now()}
 		m.streaks[path] = s
-		m.deps.Log.Debug("a metadata read failed", "source", m.source, "error", err)
+		m.log.Debug("a metadata read failed", "source", m.source, "error", err)
 	}
 	s.failures++
 	if errors.Is(err, ErrMalformed) {
-		m.deps.Health.Malformed(m.source)
+		m.health.Malformed(m.source)
 		if !s.malformed {
-			m.deps.Log.Warn("ignoring a malformed metadata reply", "source", m.source, "error", err)
+			m.log.Warn("ignoring a malformed metadata reply", "source", m.source, "error", err)
 		}
 		s.malformed = true
 	}

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -39,14 +39,11 @@ func Run(ctx context.Context, cache *kube.NodeCache, scan Scan) {
 	changed := make(chan struct{}, 1)
 	defer cache.Subscribe(func(old, current *corev1.Node) {
 		if old == nil || current == nil || differ(old, current) {
-			select {
-			case changed <- struct{}{}:
-			default:
-			}
+			timeutil.Wake(changed)
 		}
 	})()
 	for ctx.Err() == nil {
-		again := clock.Earlier(scan(machines(cache)), time.Now().Add(longestPause))
+		again := timeutil.Earlier(scan(machines(cache)), time.Now().Add(longestPause))
 		rested := time.After(shortestPause)
 		select {
 		case <-ctx.Done():
@@ -102,13 +99,13 @@ func Selector(text string) (labels.Selector, error) {
 
 // Check reads one of the selected Nodes from the API server. That there is none
 // is no fault: a pool may be scaled to zero.
-func Check(ctx context.Context, client *kube.Client, selector labels.Selector) error {
+func Check(ctx context.Context, source string, client *kube.Client, selector labels.Selector) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	found := false
 	_, err := client.Nodes().Each(ctx, metav1.ListOptions{LabelSelector: selector.String()}, func(*corev1.Node) { found = true; stop() })
 	if err != nil && !found {
-		return fmt.Errorf("listing Nodes: %w; the controller needs list and watch on nodes", err)
+		return fmt.Errorf("%s: listing Nodes: %w; the controller needs list and watch on nodes", source, err)
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 )
 
 // OnNode selects a node's pods.
@@ -67,7 +68,7 @@ func Pinned(spec *corev1.PodSpec, node engine.Node) bool {
 }
 
 // Disk names a volume of the pod that only one node can have at a time, if it has one.
-func Disk(ctx context.Context, d *deps.Deps, pod *corev1.Pod) (string, error) {
+func Disk(ctx context.Context, client *kube.Client, pod *corev1.Pod) (string, error) {
 	for _, v := range pod.Spec.Volumes {
 		if v.AWSElasticBlockStore != nil || v.AzureDisk != nil || v.Cinder != nil || v.VsphereVolume != nil ||
 			v.GCEPersistentDisk != nil && !v.GCEPersistentDisk.ReadOnly || v.ISCSI != nil && !v.ISCSI.ReadOnly ||
@@ -77,7 +78,7 @@ func Disk(ctx context.Context, d *deps.Deps, pod *corev1.Pod) (string, error) {
 		if v.PersistentVolumeClaim == nil {
 			continue
 		}
-		claim, err := d.Kube.Claims(pod.Namespace).Get(ctx, v.PersistentVolumeClaim.ClaimName)
+		claim, err := client.Claims(pod.Namespace).Get(ctx, v.PersistentVolumeClaim.ClaimName)
 		if apierrors.IsNotFound(err) {
 			return v.Name, nil // Nothing shows that it can be shared.
 		}
@@ -125,14 +126,11 @@ func Closed(node *corev1.Node) bool {
 // Leaving reports whether a node is closed, or has an event that will soon close it.
 func Leaving(d *deps.Deps, node *corev1.Node) bool {
 	// Maintenance that is days away is no reason to shun a node.
-	const soon = 2 * time.Hour
+	const near = 2 * time.Hour
 	return Closed(node) || slices.ContainsFunc(d.Editor.LiveEvents(node), func(event engine.Event) bool {
-		switch event.Type {
-		case engine.LifecycleLaunch:
-			return false
-		case engine.ScheduledMaintenance:
-			return event.Effect != engine.EffectMigrate && event.Effect != engine.EffectNone && time.Until(event.Deadline) < soon
+		if event.Type == engine.ScheduledMaintenance {
+			return event.Effect != engine.EffectMigrate && event.Effect != engine.EffectNone && time.Until(event.Deadline) < near
 		}
-		return true
+		return !event.Type.Properties().Launch
 	})
 }

@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // Annotation is the key under which a Node carries its record.
@@ -87,7 +87,7 @@ func distrustFuture(record *engine.Record, now time.Time) {
 		pullBack(now, &run.Seen, &run.Event.NoticeTime, &run.Progress.Started, &run.Progress.Opened, &run.Progress.Finished)
 		// An end voids the notices before it, so it is moved to the last time at which the event is known to have stood.
 		if run.Ended.After(now.Add(endSkew)) {
-			run.Ended = clock.Earlier(clock.Later(run.Seen, run.Progress.Opened), now)
+			run.Ended = timeutil.Earlier(timeutil.Later(run.Seen, run.Progress.Opened), now)
 		}
 	}
 }

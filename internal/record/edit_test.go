@@ -11,8 +11,8 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 	"github.com/lastcall-dev/lastcall/internal/record"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 func taints(value string) []corev1.Taint {

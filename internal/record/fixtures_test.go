@@ -17,9 +17,9 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 	"github.com/lastcall-dev/lastcall/internal/record"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 // bench is a store for a cluster with the Node "a", whose instance is "i-a".
@@ -110,7 +110,7 @@ func (b *bench) handler(role engine.Role) *engine.Engine {
 		_, err := b.store.Edit(ctx, call, deps.Change{Cordon: true})
 		return err
 	})
-	deregister := action(engine.GivesWay, func(ctx context.Context, call *engine.Call) error { return call.Remember(ctx, 1) })
+	deregister := action(engine.Waits, func(ctx context.Context, call *engine.Call) error { return call.Remember(ctx, 1) })
 	deregister.Undo = func(context.Context, *engine.Call, json.RawMessage) error { return nil }
 	drain := action(engine.NeedsNode|engine.Drains, func(context.Context, *engine.Call) error {
 		b.drains.Add(1)

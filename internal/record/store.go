@@ -20,8 +20,8 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/gate"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/kube"
-	"github.com/lastcall-dev/lastcall/internal/phrase"
 )
 
 // writesInFlight is how many Nodes a process writes at once.
@@ -123,7 +123,7 @@ func (s *Store) snapshot(node *corev1.Node) reading {
 	if last.node == node {
 		return last
 	}
-	r := reading{node: node, snapshot: engine.Snapshot{Node: NodeOf(node), Version: node.ResourceVersion, Heartbeat: kube.Heartbeat(node)}}
+	r := reading{node: node, snapshot: engine.Snapshot{Node: NodeOf(node), Version: node.ResourceVersion, Heartbeat: kube.ReadyCondition(node).LastHeartbeatTime.Time}}
 	text := node.Annotations[Annotation]
 	switch {
 	case text == "":
@@ -167,7 +167,7 @@ func (s *Store) doubt(instance string) error {
 		return nil
 	}
 	return engine.Permanent(fmt.Errorf("cannot tell whether %s has a Node, since the spec.providerID of %s, such as %s, names no instance: "+
-		"set it, or leave such Nodes out with the source's nodeSelector", instance, phrase.Count(len(names), "Node"), slices.Min(names)))
+		"set it, or leave such Nodes out with the source's nodeSelector", instance, humanize.Count(len(names), "Node"), slices.Min(names)))
 }
 
 // Save implements [engine.Store].

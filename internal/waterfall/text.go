@@ -24,21 +24,21 @@ var colors = map[Status]string{OK: "32", Skipped: dim, Blocked: "33", Failed: "3
 
 // Text draws the spans for a terminal. No line is wider than the options say.
 func Text(spans []Span, o Options) string {
-	rows, total := arrange(spans)
+	rows, total := Arrange(spans)
 	if len(rows) == 0 {
 		return ""
 	}
 	full := max(40, cmp.Or(o.Width, 100))
 	names := 0
 	for _, r := range rows {
-		names = max(names, 2*r.depth+columns(r.name))
+		names = max(names, 2*r.Depth+columns(r.Name))
 	}
 	names = min(names, full*2/5)
 	rest := full - names - durationColumn - 2
 	bars := rest
 	for _, r := range rows {
 		// A longer remark gets a line of its own, so it takes no room from the bars.
-		if n := columns(r.remark()); n < rest/2 {
+		if n := columns(r.Remark()); n < rest/2 {
 			bars = min(bars, rest-n-1)
 		}
 	}
@@ -53,15 +53,15 @@ func Text(spans []Span, o Options) string {
 	end := brief(total)
 	out.WriteString(pad("", names+durationColumn+2) + paint(dim, "0"+strings.Repeat("─", max(0, bars-1-len(end)))+end) + "\n")
 	for _, r := range rows {
-		indent := pad("", min(2*r.depth, names/2))
-		took := brief(r.end - r.start)
+		indent := pad("", min(2*r.Depth, names/2))
+		took := brief(r.End - r.Start)
 		from, to := cells(r, total, bars)
-		out.WriteString(pad(indent+shorten(r.name, names-len(indent)), names) + " " + pad("", durationColumn-len(took)) + took + " ")
-		out.WriteString(pad("", from) + paint(colors[r.status], strings.Repeat(glyph(r), to-from)))
+		out.WriteString(pad(indent+shorten(r.Name, names-len(indent)), names) + " " + pad("", durationColumn-len(took)) + took + " ")
+		out.WriteString(pad("", from) + paint(colors[r.Status], strings.Repeat(glyph(r), to-from)))
 
-		remark, color := r.remark(), dim
-		if r.status != OK {
-			color = colors[r.status]
+		remark, color := r.Remark(), dim
+		if r.Status != OK {
+			color = colors[r.Status]
 		}
 		switch {
 		case remark == "":
@@ -77,17 +77,17 @@ func Text(spans []Span, o Options) string {
 }
 
 // cells returns the columns that a bar covers, at least one.
-func cells(r row, total time.Duration, bars int) (from, to int) {
+func cells(r Row, total time.Duration, bars int) (from, to int) {
 	column := func(d time.Duration) int { return int(float64(d)/float64(total)*float64(bars) + 0.5) }
-	from = min(column(r.start), bars-1)
-	return from, max(from+1, column(r.end))
+	from = min(column(r.Start), bars-1)
+	return from, max(from+1, column(r.End))
 }
 
-func glyph(r row) string {
+func glyph(r Row) string {
 	switch {
-	case r.status == Skipped:
+	case r.Status == Skipped:
 		return "·"
-	case r.crowd:
+	case r.Crowd:
 		return "≡"
 	}
 	return "■"

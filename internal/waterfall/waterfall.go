@@ -1,4 +1,4 @@
-// Package waterfall draws a finished trace, for a terminal or as SVG.
+// Package waterfall draws a finished trace for a terminal.
 package waterfall
 
 import (
@@ -42,24 +42,24 @@ const (
 	mostSingled = 10
 )
 
-// row is one line of the picture. Its times count from the start of the trace.
-type row struct {
-	depth      int
-	name, note string
-	start, end time.Duration
-	status     Status
-	crowd      bool
+// Row is one line of the picture. Its times count from the start of the trace.
+type Row struct {
+	Depth      int
+	Name, Note string
+	Start, End time.Duration
+	Status     Status
+	Crowd      bool
 }
 
 type layout struct {
 	children map[string][]Span
 	placed   map[string]bool
 	origin   time.Time
-	rows     []row
+	rows     []Row
 }
 
-// arrange returns the rows in order, and the length of the trace, which is never zero.
-func arrange(spans []Span) ([]row, time.Duration) {
+// Arrange returns the rows in order, and the length of the trace, which is never zero.
+func Arrange(spans []Span) ([]Row, time.Duration) {
 	spans = slices.DeleteFunc(slices.Clone(spans), func(s Span) bool { return s.Start.IsZero() })
 	if len(spans) == 0 {
 		return nil, 0
@@ -73,7 +73,7 @@ func arrange(spans []Span) ([]row, time.Duration) {
 	var roots []Span
 	total := time.Nanosecond
 	for _, s := range spans {
-		total = max(total, l.row(s, 0).end)
+		total = max(total, l.row(s, 0).End)
 		if ids[s.Parent] && s.Parent != s.ID {
 			l.children[s.Parent] = append(l.children[s.Parent], s)
 		} else {
@@ -84,9 +84,9 @@ func arrange(spans []Span) ([]row, time.Duration) {
 	return l.rows, total
 }
 
-func (l *layout) row(s Span, depth int) row {
+func (l *layout) row(s Span, depth int) Row {
 	start := s.Start.Sub(l.origin)
-	return row{depth: depth, name: plain(s.Name), note: plain(s.Note), start: start, end: max(start, s.End.Sub(l.origin)), status: s.Status}
+	return Row{Depth: depth, Name: plain(s.Name), Note: plain(s.Note), Start: start, End: max(start, s.End.Sub(l.origin)), Status: s.Status}
 }
 
 func (l *layout) siblings(spans []Span, depth int) {
@@ -138,26 +138,26 @@ func (l *layout) collapse(group []Span, depth int) {
 	}
 }
 
-func (l *layout) shared(like []Span, depth int) row {
+func (l *layout) shared(like []Span, depth int) Row {
 	r := l.row(like[0], depth)
-	r.name, r.crowd = fmt.Sprintf("%s ×%d", plain(like[0].group()), len(like)), true
+	r.Name, r.Crowd = fmt.Sprintf("%s ×%d", plain(like[0].group()), len(like)), true
 	for _, s := range like {
 		each := l.row(s, depth)
-		r.end = max(r.end, each.end)
-		if each.note != r.note {
-			r.note = ""
+		r.End = max(r.End, each.End)
+		if each.Note != r.Note {
+			r.Note = ""
 		}
 	}
 	return r
 }
 
-// remark puts the status in words, for readers without colour.
-func (r row) remark() string {
-	word := map[Status]string{Skipped: "skipped", Blocked: "blocked", Failed: "failed"}[r.status]
-	if word == "" || r.note == "" || strings.Contains(r.note, word) {
-		return cmp.Or(r.note, word)
+// Remark puts the status in words, for readers without colour.
+func (r Row) Remark() string {
+	word := map[Status]string{Skipped: "skipped", Blocked: "blocked", Failed: "failed"}[r.Status]
+	if word == "" || r.Note == "" || strings.Contains(r.Note, word) {
+		return cmp.Or(r.Note, word)
 	}
-	return word + ": " + r.note
+	return word + ": " + r.Note
 }
 
 // plain keeps names and errors from steering a terminal or breaking a line.

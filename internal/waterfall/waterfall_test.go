@@ -1,19 +1,13 @@
 package waterfall
 
 import (
-	"encoding/xml"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"go.opentelemetry.io/otel/attribute"
-	sdktrace "go.opentelemetry.io/otel/sdk/trace"
-	"go.opentelemetry.io/otel/sdk/trace/tracetest"
-	"go.opentelemetry.io/otel/trace"
 	"pgregory.net/rapid"
 )
 
@@ -71,26 +65,6 @@ func TestManyTroubledSpansAreCounted(t *testing.T) {
 	}
 }
 
-func svgTexts(t rapid.TB, svg string) []string {
-	var picture struct {
-		Texts []string `xml:"text"`
-	}
-	if err := xml.Unmarshal([]byte(svg), &picture); err != nil || strings.Contains(svg, `"NaN`) {
-		t.Fatalf("%v in\n%s", err, svg)
-	}
-	return picture.Texts
-}
-
-func TestSVGKeepsTextAsText(t *testing.T) {
-	const name = `<b>&"x"</b>`
-	texts := svgTexts(t, SVG(append(story(), Span{Name: name, Start: at(1), End: at(2)})))
-	for _, want := range []string{name, "pods ×27", "blocked by the budget shop/db, then deleted", "10s"} {
-		if !slices.Contains(texts, want) {
-			t.Errorf("no %q among %q", want, texts)
-		}
-	}
-}
-
 func TestAnyTraceFitsItsTerminal(t *testing.T) {
 	id, moment := rapid.SampledFrom([]string{"", "a", "b", "c"}), rapid.Map(rapid.Float64Range(0, 1e7), at)
 	span := rapid.Custom(func(t *rapid.T) Span {
@@ -106,22 +80,5 @@ func TestAnyTraceFitsItsTerminal(t *testing.T) {
 				t.Fatalf("%d columns: %q", columns(line), line)
 			}
 		}
-		svgTexts(t, SVG(spans))
 	})
-}
-
-func TestFromOTelKnowsPods(t *testing.T) {
-	recorder := tracetest.NewSpanRecorder()
-	tracer := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder)).Tracer("test")
-	ctx, drain := tracer.Start(t.Context(), "drain")
-	ctx, pod := tracer.Start(ctx, "pod shop/db-0", trace.WithAttributes(attribute.String("lastcall.pod.wave", "workloads"),
-		attribute.String("lastcall.pod.fate", "deleted"), attribute.String("lastcall.pod.blocked_by", "budget shop/db")))
-	_, call := tracer.Start(ctx, "k8s evict pods")
-	call.End()
-	pod.End()
-	drain.End()
-	spans := FromOTel(recorder.Ended())
-	if len(spans) != 2 || spans[0].Parent != spans[1].ID || spans[0].Status != Blocked || spans[0].Group != "pods (workloads)" || spans[0].Note != "blocked by budget shop/db, then deleted" {
-		t.Errorf("%+v", spans)
-	}
 }

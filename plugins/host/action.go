@@ -30,7 +30,7 @@ func (r remote) bind(d described) *engine.Action {
 	}
 	// However slow a plugin is, the drain after it starts in time.
 	if !a.Traits.Has(engine.Endless | engine.Drains) {
-		a.Traits |= engine.GivesWay
+		a.Traits |= engine.Waits
 	}
 	a.Validate, a.Run = r.validate, r.run
 	if d.hasPlan {

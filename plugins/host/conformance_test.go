@@ -18,9 +18,9 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
 	"github.com/lastcall-dev/lastcall/plugins/internal/testplugin"
 	"github.com/lastcall-dev/lastcall/plugins/internal/wire"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
 )
 
 func TestActionBehavesTheSameCompiledInAndServed(t *testing.T) {

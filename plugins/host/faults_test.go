@@ -237,7 +237,7 @@ func TestPluginGetsOnlyWhatIsDeclared(t *testing.T) {
 func TestPluginStepsAreBoundedAndGiveWay(t *testing.T) {
 	t.Parallel()
 	noop := newFixture(t).open(t, self()).action("noop")
-	same(t, fmt.Sprint(noop.Timeout, noop.Traits.Has(engine.GivesWay), noop.Plan == nil, noop.Undo == nil), "30s true true true")
+	same(t, fmt.Sprint(noop.Timeout, noop.Traits.Has(engine.Waits), noop.Plan == nil, noop.Undo == nil), "30s true true true")
 }
 
 func TestCloseLeavesNothingBehind(t *testing.T) {

@@ -46,14 +46,14 @@ type timing struct {
 	pingEvery, pingTimeout time.Duration
 	// A cancelled call waits for its result for linger. After hung, the plugin is restarted.
 	linger, hung time.Duration
-	// Restarts wait from minBackoff to maxBackoff, which a life of stable resets.
-	minBackoff, maxBackoff, stable time.Duration
+	// Restarts back off up to maxBackoff, which a life of stable resets.
+	maxBackoff, stable time.Duration
 }
 
 var defaultTiming = timing{
 	pingEvery: 5 * time.Second, pingTimeout: 3 * time.Second,
 	linger: 200 * time.Millisecond, hung: 5 * time.Second,
-	minBackoff: 100 * time.Millisecond, maxBackoff: 30 * time.Second, stable: time.Minute,
+	maxBackoff: 30 * time.Second, stable: time.Minute,
 }
 
 const (

@@ -1,12 +1,10 @@
 package host
 
 import (
-	"cmp"
 	"encoding/json"
-	"slices"
-	"strings"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/redact"
 )
 
 // hider returns a function that takes a step's secrets out of a text. The
@@ -18,35 +16,28 @@ func hider(call *engine.Call, config engine.Field, settings string) func(string)
 	}
 	var tree any
 	_ = json.Unmarshal([]byte(settings), &tree) // they have been normalized
-	found := secrets(config, tree, false)
-	slices.SortFunc(found, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, secret := range found {
-		pairs = append(pairs, secret, "[hidden]")
-	}
-	return strings.NewReplacer(pairs...).Replace
+	var hide redact.Secrets
+	hide.Add(secrets(config, tree, false)...)
+	return hide.Text
 }
 
 // secrets lists the strings of a value that its field, or one around it, marks as secret.
 func secrets(f engine.Field, value any, secret bool) (found []string) {
-	// Hiding a shorter string would mangle ordinary words.
-	const shortest = 4
 	secret = secret || f.Secret
-	item := *cmp.Or(f.Elem, &engine.Field{})
 	switch v := value.(type) {
 	case string:
-		if secret && len(v) >= shortest {
+		if secret {
 			return []string{v}
 		}
 	case []any:
 		for _, each := range v {
-			found = append(found, secrets(item, each, secret)...)
+			found = append(found, secrets(f.Item(), each, secret)...)
 		}
 	case map[string]any:
 		for key, each := range v {
-			member := item
-			if i := slices.IndexFunc(f.Fields, func(m engine.Field) bool { return m.Name == key }); i >= 0 {
-				member = f.Fields[i]
+			member := f.Item()
+			if f.Kind == engine.KindObject {
+				member = f.Member(key)
 			}
 			found = append(found, secrets(member, each, secret)...)
 		}

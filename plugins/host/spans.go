@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/lastcall-dev/lastcall/internal/telemetry"
+	"github.com/lastcall-dev/lastcall/internal/tracing"
 	"github.com/lastcall-dev/lastcall/plugins/internal/wire"
 	pb "github.com/lastcall-dev/lastcall/proto/lastcall/plugin/v1"
 )
@@ -66,7 +66,7 @@ func (s *spans) record(parent context.Context, tracer trace.Tracer, from *pb.Spa
 	}
 	// The plugin may have sent the span's id on to another service, as a parent.
 	if id := from.GetId(); len(id) == len(trace.SpanID{}) {
-		parent = telemetry.WithSpanID(parent, trace.SpanID(id))
+		parent = tracing.WithSpanID(parent, trace.SpanID(id))
 	}
 	ctx, span := tracer.Start(parent, s.text(from.GetName()), trace.WithSpanKind(kind), at(from.GetStart()), s.attributes(from.GetAttributes()))
 	for _, event := range from.GetEvents() {

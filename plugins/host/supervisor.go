@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // supervisor keeps one plugin running.
@@ -40,7 +41,7 @@ func (s *supervisor) run(ctx context.Context) {
 	defer s.host.health.Clear(part)
 	defer s.set(nil, errClosed)
 
-	for backoff := t.minBackoff; ctx.Err() == nil; backoff = min(2*backoff, t.maxBackoff) {
+	for failures := 1; ctx.Err() == nil; failures++ {
 		running, err := launch(ctx, s.spec, s.output)
 		if ctx.Err() != nil && err != nil {
 			return
@@ -63,10 +64,10 @@ func (s *supervisor) run(ctx context.Context) {
 			s.set(nil, nil)
 			running.stop(err)
 			if time.Since(started) > t.stable {
-				backoff = t.minBackoff
+				failures = 1
 			}
 		}
-		s.pause(ctx, backoff)
+		s.pause(ctx, timeutil.Backoff(failures, t.maxBackoff))
 	}
 }
 
@@ -101,10 +102,7 @@ func (s *supervisor) await(ctx context.Context) (*instance, error) {
 		s.mu.Lock()
 		current, failure, changed := s.current, s.failure, s.changed
 		if current == nil && failure == nil {
-			select {
-			case s.wanted <- struct{}{}:
-			default:
-			}
+			timeutil.Wake(s.wanted)
 		}
 		s.mu.Unlock()
 

@@ -2,6 +2,7 @@
 package azure
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -44,13 +45,27 @@ func New(d *deps.Deps) *engine.SourceType {
 		Doc: "It needs no Azure role. `Preempt` is a `spot-interruption`. Every other type is `scheduled-maintenance`, " +
 			"with the effect `migrate` for `Freeze`, `reboot` for `Reboot` and `Redeploy`, and `terminate` for `Terminate`. " +
 			"Events that name only other VMs are ignored, and an event that vanishes is withdrawn.",
-		Role:     engine.Agent,
+		Role: engine.Agent, Provider: name, Sample: sample,
 		Events:   eventTypes,
 		Validate: config.validate,
 		Open: func(c config) (engine.Source, error) {
-			return &source{config: c, deps: d, service: metadata.OpenAzure(d, c.Endpoint), machine: metadata.NewMachine(d, name, "azure")}, nil
+			return &source{config: c, deps: d, service: d.Metadata.OpenAzure(c.Endpoint), machine: metadata.NewMachine(d.Nodes, d.NodeName, name, name)}, nil
 		},
 	})
+}
+
+func sample(_ config, event *engine.Event, _ engine.Node) {
+	effect, notice, kind := engine.EffectReboot, 15*time.Minute, "Reboot"
+	switch {
+	case event.Type == engine.SpotInterruption:
+		effect, notice, kind = engine.EffectTerminate, 30*time.Second, "Preempt"
+	case event.Effect == engine.EffectMigrate:
+		kind = "Freeze"
+	case event.Effect == engine.EffectTerminate:
+		notice, kind = 5*time.Minute, "Terminate"
+	}
+	event.Effect, event.Deadline = cmp.Or(event.Effect, effect), event.NoticeTime.Add(notice)
+	event.Attributes = map[string]string{"EventType": kind, "EventStatus": "Scheduled", "EventSource": "Platform", "ResourceType": "VirtualMachine", "Resources": event.InstanceID}
 }
 
 type source struct {
@@ -66,7 +81,7 @@ func (s *source) Run(ctx context.Context, sink engine.Sink) {
 	defer learning.Wait()
 	learning.Go(func() { s.machine.Learn(ctx, s.identity) })
 
-	monitor := metadata.NewMonitor(s.deps, name)
+	monitor := metadata.NewMonitor(s.deps.Log, s.deps.Health, name)
 	// The first call may rightly take minutes, but must not look healthy meanwhile.
 	silence := time.AfterFunc(callTimeout, func() { monitor.Observe(ctx, eventsPath, errSwitchingOn) })
 	defer silence.Stop()

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/metadata"
-	rig "github.com/lastcall-dev/lastcall/internal/metadata/metadatatest"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/azure"
-	"github.com/lastcall-dev/lastcall/internal/standin/wire"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
+	rig "github.com/lastcall-dev/lastcall/test/fakes/metadatatest"
+	standin "github.com/lastcall-dev/lastcall/test/standin/azure"
+	"github.com/lastcall-dev/lastcall/test/standin/wire"
 )
 
 const vm = "aks-spot-vmss_15"
@@ -149,7 +149,7 @@ func TestFirstCallMayTakeTwoMinutes(t *testing.T) {
 	bubble(t, "and is not healthy meanwhile", func(t *testing.T, s *standin.Server) {
 		s.Override(standin.EventsPath, func(w http.ResponseWriter, r *http.Request) {
 			s.Override(standin.EventsPath, nil)
-			clock.Sleep(r.Context(), 2*time.Minute)
+			timeutil.Sleep(r.Context(), 2*time.Minute)
 			s.ServeHTTP(w, r)
 		})
 		r := rig.Start(t, New, `{}`, s)

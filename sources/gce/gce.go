@@ -2,6 +2,7 @@
 package gce
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -29,7 +30,7 @@ func New(d *deps.Deps) *engine.SourceType {
 		Summary: "Watches the Compute Engine metadata server for preemption and host maintenance.",
 		Doc: "It needs no IAM permission. On GKE with Workload Identity the pod needs `hostNetwork: true`. `GCE_METADATA_HOST` chooses the address.\n\n" +
 			"Maintenance has the effect `migrate` if the VM is moved while it runs, and `terminate` otherwise.",
-		Role:   engine.Agent,
+		Role: engine.Agent, Provider: name, Sample: sample,
 		Events: []engine.EventType{engine.SpotInterruption, engine.ScheduledMaintenance},
 		Validate: func(c config) error {
 			if c.PreemptionNotice < time.Second {
@@ -41,9 +42,19 @@ func New(d *deps.Deps) *engine.SourceType {
 			return nil
 		},
 		Open: func(c config) (engine.Source, error) {
-			return &source{config: c, deps: d, server: metadata.SharedClient(d).GCE(), machine: metadata.NewMachine(d, name, "gce")}, nil
+			return &source{config: c, deps: d, server: d.Metadata.GCE(), machine: metadata.NewMachine(d.Nodes, d.NodeName, name, name)}, nil
 		},
 	})
+}
+
+func sample(c config, event *engine.Event, _ engine.Node) {
+	notice, key, value := c.TerminationNotice, "maintenanceEvent", "TERMINATE_ON_HOST_MAINTENANCE"
+	if event.Type == engine.SpotInterruption {
+		notice, key, value = c.PreemptionNotice, "preempted", "TRUE"
+	} else if event.Effect == engine.EffectMigrate {
+		notice, value = time.Minute, "MIGRATE_ON_HOST_MAINTENANCE"
+	}
+	event.Effect, event.Deadline, event.Attributes[key] = cmp.Or(event.Effect, engine.EffectTerminate), event.NoticeTime.Add(notice), value
 }
 
 type source struct {
@@ -68,7 +79,7 @@ func (s *source) watches(report func(engine.EventType, []engine.Event)) []*watch
 
 // Run watches each key on its own, so that none can hold up another.
 func (s *source) Run(ctx context.Context, sink engine.Sink) {
-	monitor := metadata.NewMonitor(s.deps, name)
+	monitor := metadata.NewMonitor(s.deps.Log, s.deps.Health, name)
 	var running sync.WaitGroup
 	running.Go(func() { s.machine.Learn(ctx, s.identity) })
 	for _, w := range s.watches(func(eventType engine.EventType, live []engine.Event) { s.machine.Report(sink, eventType, live) }) {

@@ -12,9 +12,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	rig "github.com/lastcall-dev/lastcall/internal/metadata/metadatatest"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/gce"
-	"github.com/lastcall-dev/lastcall/internal/standin/wire"
+	rig "github.com/lastcall-dev/lastcall/test/fakes/metadatatest"
+	standin "github.com/lastcall-dev/lastcall/test/standin/gce"
+	"github.com/lastcall-dev/lastcall/test/standin/wire"
 )
 
 func bubble(t *testing.T, name string, test func(*testing.T, *standin.Metadata)) {

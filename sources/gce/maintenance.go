@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/metadata"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -101,7 +101,7 @@ func (m *maintenance) terminationTime(ctx context.Context) time.Time {
 	if m.upcoming.live == nil {
 		return now.Add(m.notice)
 	}
-	return clock.Later(clock.Earlier(m.upcoming.live[0].Deadline, now.Add(longestNotice)), now.Add(min(m.notice, migrateNotice)))
+	return timeutil.Later(timeutil.Earlier(m.upcoming.live[0].Deadline, now.Add(longestNotice)), now.Add(min(m.notice, migrateNotice)))
 }
 
 func (m *maintenance) takeUpcoming(ctx context.Context, body []byte) error {

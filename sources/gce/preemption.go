@@ -14,25 +14,25 @@ import (
 type preemption struct {
 	notice time.Duration
 	report func(engine.EventType, []engine.Event)
-	held   []engine.Event
+	live   []engine.Event
 }
 
 func (p *preemption) take(_ context.Context, body []byte) error {
 	switch value(body) {
 	case "TRUE":
-		if p.held == nil {
-			p.held = []engine.Event{{
+		if p.live == nil {
+			p.live = []engine.Event{{
 				Effect: engine.EffectTerminate, Deadline: time.Now().Add(p.notice),
 				Description: "Compute Engine has preempted this VM",
 				Attributes:  map[string]string{"preempted": "TRUE"},
 			}}
 		}
 	case "FALSE":
-		p.held = nil
+		p.live = nil
 	default:
 		return metadata.Malformed(body, errors.New("expected TRUE or FALSE"))
 	}
-	p.report(engine.SpotInterruption, p.held)
+	p.report(engine.SpotInterruption, p.live)
 	return nil
 }
 

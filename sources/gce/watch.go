@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/metadata"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -43,7 +43,7 @@ func (w *watch) run(ctx context.Context, monitor *metadata.Monitor) {
 		began := time.Now()
 		gap, err := w.read(ctx)
 		monitor.Observe(ctx, w.key, err)
-		if !clock.Sleep(ctx, gap-time.Since(began)) {
+		if !timeutil.Sleep(ctx, gap-time.Since(began)) {
 			return
 		}
 	}

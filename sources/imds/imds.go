@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/awsx"
 	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/metadata"
@@ -36,7 +37,7 @@ func New(d *deps.Deps) *engine.SourceType {
 			"`AWS_EC2_METADATA_SERVICE_ENDPOINT` and `AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE` choose the address.\n\n" +
 			"A target lifecycle state of `Terminated`, or a move from service to a warm pool, is a `lifecycle-terminate` event. " +
 			"An instance that is only warming up has none.",
-		Role:   engine.Agent,
+		Role: engine.Agent, Provider: awsx.Provider, Sample: sample,
 		Events: []engine.EventType{engine.SpotInterruption, engine.RebalanceRecommendation, engine.ScheduledMaintenance, engine.LifecycleTerminate},
 		Validate: func(c config) error {
 			if c.SpotInterval < 50*time.Millisecond || c.SpotInterval > time.Second {
@@ -45,9 +46,25 @@ func New(d *deps.Deps) *engine.SourceType {
 			return nil
 		},
 		Open: func(c config) (engine.Source, error) {
-			return &source{config: c, deps: d, service: metadata.SharedClient(d).EC2(), machine: metadata.NewMachine(d, name, "aws")}, nil
+			return &source{config: c, deps: d, service: d.Metadata.EC2(), machine: metadata.NewMachine(d.Nodes, d.NodeName, name, awsx.Provider)}, nil
 		},
 	})
+}
+
+func sample(_ config, event *engine.Event, _ engine.Node) {
+	awsx.Sample(event)
+	switch a := event.Attributes; event.Type {
+	case engine.SpotInterruption:
+		a["action"], a["time"] = string(event.Effect), event.Deadline.Format(time.RFC3339)
+	case engine.RebalanceRecommendation:
+		a["noticeTime"] = event.NoticeTime.Format(time.RFC3339)
+	case engine.ScheduledMaintenance:
+		if a["State"], a["Code"] = "active", "instance-stop"; event.Effect == engine.EffectReboot {
+			a["Code"] = "system-reboot"
+		}
+	case engine.LifecycleTerminate:
+		a["targetLifecycleState"] = "Terminated"
+	}
 }
 
 type source struct {
@@ -85,7 +102,7 @@ func (s *source) watches() []watch {
 
 // Run polls each path on its own, so that none can hold up another.
 func (s *source) Run(ctx context.Context, sink engine.Sink) {
-	monitor := metadata.NewMonitor(s.deps, name)
+	monitor := metadata.NewMonitor(s.deps.Log, s.deps.Health, name)
 	var running sync.WaitGroup
 	running.Go(func() { s.machine.Learn(ctx, s.identity) })
 	for _, w := range s.watches() {

@@ -13,9 +13,9 @@ const spotNotice = 2 * time.Minute
 
 // spot holds a notice as first seen, unless its time comes closer. The time is
 // approximate, and a later one must not look like a new notice.
-type spot struct{ held []engine.Event }
+type spot struct{ live []engine.Event }
 
-func (s *spot) absent() { s.held = nil }
+func (s *spot) absent() { s.live = nil }
 
 func (s *spot) parse(body []byte, now time.Time) ([]engine.Event, error) {
 	var notice struct {
@@ -47,18 +47,18 @@ func (s *spot) parse(body []byte, now time.Time) ([]engine.Event, error) {
 		event.Deadline, event.NoticeTime = notice.Time.UTC(), unlessFuture(notice.Time.Add(-warning), now)
 		event.Attributes["time"] = notice.Time.Format(time.RFC3339)
 	}
-	if s.held == nil || event.Deadline.Before(s.held[0].Deadline) {
-		s.held = []engine.Event{event}
+	if s.live == nil || event.Deadline.Before(s.live[0].Deadline) {
+		s.live = []engine.Event{event}
 	}
-	return s.held, nil
+	return s.live, nil
 }
 
 // rebalance holds a recommendation until another has taken its place. A new
 // time counts once it has been read twice, since AWS's mock gives the time of
 // each request.
 type rebalance struct {
-	held []engine.Event
-	// issued is the held recommendation's time, and last that of the last reply.
+	live []engine.Event
+	// issued is the live recommendation's time, and last that of the last reply.
 	issued, last time.Time
 }
 
@@ -74,16 +74,16 @@ func (r *rebalance) parse(body []byte, now time.Time) ([]engine.Event, error) {
 	if !metadata.Plausible(notice.Time) {
 		return nil, errors.New("it has no usable noticeTime")
 	}
-	if r.held == nil || notice.Time.Equal(r.last) && !notice.Time.Equal(r.issued) {
+	if r.live == nil || notice.Time.Equal(r.last) && !notice.Time.Equal(r.issued) {
 		r.issued = notice.Time
-		r.held = []engine.Event{{
+		r.live = []engine.Event{{
 			Effect: engine.EffectNone, NoticeTime: unlessFuture(notice.Time, now),
 			Description: "This spot instance is at a higher risk of interruption",
 			Attributes:  map[string]string{"noticeTime": notice.Time.Format(time.RFC3339)},
 		}}
 	}
 	r.last = notice.Time
-	return r.held, nil
+	return r.live, nil
 }
 
 // unlessFuture drops a time of issue that cannot be right, which leaves the time of first sight.

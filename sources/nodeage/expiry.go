@@ -10,8 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const annotation = "lastcall.dev/expiry"
@@ -36,10 +36,10 @@ func (e expiry) String() string {
 func (p policy) recall(node *corev1.Node, now time.Time) expiry {
 	created := node.CreationTimestamp.UTC()
 	var e expiry
-	if json.Unmarshal([]byte(node.Annotations[annotation]), &e) == nil && !e.Started.Before(created) && !e.Started.After(clock.Later(now, created).Add(time.Minute)) {
+	if json.Unmarshal([]byte(node.Annotations[annotation]), &e) == nil && !e.Started.Before(created) && !e.Started.After(timeutil.Later(now, created).Add(time.Minute)) {
 		latest := p.deadline(e.Started, now)
 		if latest.IsZero() {
-			latest = clock.Later(now, e.Started.Add(p.maxAge)).Add(week + p.window)
+			latest = timeutil.Later(now, e.Started.Add(p.maxAge)).Add(week + p.window)
 		}
 		if e.At.Before(e.Started) || e.At.After(latest) {
 			e.At = time.Time{}
@@ -62,9 +62,9 @@ func (e expiry) follow(node *corev1.Node, now time.Time, watched bool) expiry {
 	case e.BootID == "":
 		e.BootID = boot
 	case watched:
-		e = expiry{BootID: boot, Started: clock.Later(now, e.Started)}
+		e = expiry{BootID: boot, Started: timeutil.Later(now, e.Started)}
 	default:
-		e = expiry{BootID: boot, Started: readySince(node, e.Started, now, clock.Later(now, e.Started))}
+		e = expiry{BootID: boot, Started: readySince(node, e.Started, now, timeutil.Later(now, e.Started))}
 	}
 	return e
 }

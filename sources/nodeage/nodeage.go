@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -48,6 +47,12 @@ func New(d *deps.Deps) *engine.SourceType {
 		Validate: func(c config) error {
 			_, err := c.parse()
 			return err
+		},
+		Sample: func(c config, event *engine.Event, node engine.Node) {
+			event.Attributes["started"], event.Attributes["bootID"] = node.Created.Format(time.RFC3339), node.BootID
+			if p, _ := c.parse(); p.hard {
+				event.Deadline = event.NoticeTime.Add(p.margin)
+			}
 		},
 		Open: func(c config) (engine.Source, error) {
 			p, err := c.parse()
@@ -93,10 +98,7 @@ type source struct {
 }
 
 func (s *source) Check(ctx context.Context) error {
-	if err := nodescan.Check(ctx, s.deps.Kube, s.selector); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	return nil
+	return nodescan.Check(ctx, name, s.deps.Kube, s.selector)
 }
 
 func (s *source) Run(ctx context.Context, sink engine.Sink) {

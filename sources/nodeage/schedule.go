@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // candidates is how many times are tried for each node.
@@ -31,7 +31,7 @@ func (p policy) deadline(start, now time.Time) time.Time {
 // room returns the times at which a VM could be recycled; none means at once.
 func (p policy) room(start, now time.Time) spans {
 	h, end := p.hours, start.Add(p.maxAge)
-	window := span{clock.Later(now, end.Add(-p.window)), end.Add(-p.margin)}
+	window := span{timeutil.Later(now, end.Add(-p.window)), end.Add(-p.margin)}
 	open := h.within(h.open, window)
 	// Less time than this would bunch up the nodes that were created together.
 	enough := min(p.margin, p.window-p.margin)
@@ -40,7 +40,7 @@ func (p policy) room(start, now time.Time) spans {
 	}
 
 	// Early is better than late, but a VM is left alone for a while: its successor would meet the same hours.
-	youngest := clock.Later(now, start.Add(min(p.maxAge/24, p.maxAge-p.window)))
+	youngest := timeutil.Later(now, start.Add(min(p.maxAge/24, p.maxAge-p.window)))
 	if earlier := h.within(h.open, span{youngest, window.end}); len(earlier) > 0 && (p.hard || earlier.length() >= enough) {
 		// From the latest allowed hours backward, as few as give room.
 		first := len(earlier) - 1

@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/nodescan"
 	"github.com/lastcall-dev/lastcall/internal/record"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -65,9 +65,9 @@ func (w *watcher) scan(ctx context.Context, nodes []*corev1.Node) (again time.Ti
 	for _, t := range selected {
 		event, next := w.due(t, now)
 		w.report(t, event)
-		again = clock.Earlier(again, next)
+		again = timeutil.Earlier(again, next)
 	}
-	return clock.Earlier(again, w.persist(ctx, selected))
+	return timeutil.Earlier(again, w.persist(ctx, selected))
 }
 
 // schedule gives a time to each node that has none under the present settings.

@@ -34,14 +34,14 @@ type rule struct {
 	Type   string        `json:"type" required:"true" doc:"The condition's type, such as KernelDeadlock or Ready."`
 	Status []string      `json:"status" doc:"The statuses that mean trouble: True, False or Unknown. If unset it is True, or False and Unknown for Ready."`
 	Reason []string      `json:"reason" doc:"The reasons that count. Any if unset."`
-	For    time.Duration `json:"for" default:"5m" doc:"How long the condition must have held."`
+	For    time.Duration `json:"for" default:"5m" doc:"How long the condition must have lasted."`
 }
 
 // New returns the nodeCondition source.
 func New(d *deps.Deps) *engine.SourceType {
 	return engine.DefineSource(engine.SourceDefinition[config]{
 		Name:    name,
-		Summary: "Raises an event when a Node condition has held for some time, and withdraws it when the condition clears.",
+		Summary: "Raises an event when a Node condition has lasted for some time, and withdraws it when the condition clears.",
 		Doc: "A fault on many nodes at once is rarely cured by draining them, so past `limit` it raises no further event and reports itself unhealthy. " +
 			"The event has no deadline, and its attributes are `condition`, `status` and `reason`.",
 		Role:   engine.Controller,
@@ -49,6 +49,10 @@ func New(d *deps.Deps) *engine.SourceType {
 		Validate: func(c config) error {
 			_, err := c.parse()
 			return err
+		},
+		Sample: func(c config, event *engine.Event, _ engine.Node) {
+			r, _ := append(c.Conditions, rule{Type: string(corev1.NodeReady)})[0].parse("")
+			event.Attributes = map[string]string{"condition": r.Type, "status": append(r.Status, "")[0], "reason": append(r.Reason, "")[0]}
 		},
 		Open: func(c config) (engine.Source, error) {
 			p, err := c.parse()
@@ -129,10 +133,7 @@ type source struct {
 }
 
 func (s *source) Check(ctx context.Context) error {
-	if err := nodescan.Check(ctx, s.deps.Kube, s.selector); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	return nil
+	return nodescan.Check(ctx, name, s.deps.Kube, s.selector)
 }
 
 func (s *source) Run(ctx context.Context, sink engine.Sink) {

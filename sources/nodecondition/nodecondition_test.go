@@ -17,10 +17,10 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 	"github.com/lastcall-dev/lastcall/internal/record"
 	"github.com/lastcall-dev/lastcall/sources/nodecondition"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 const (
@@ -51,7 +51,7 @@ func simulate(t *testing.T, test func(*testing.T, *world)) {
 func (w *world) start(settings string) (stop func()) {
 	var d *deps.Deps
 	d, w.seen = depstest.New(w.t, w.Client())
-	d.LeaseFresh = func() bool { return !w.stale.Load() }
+	d.LeaseValid = func() bool { return !w.stale.Load() }
 	source, err := nodecondition.New(d).Open(json.RawMessage(settings))
 	if err != nil {
 		w.t.Fatal(err)

@@ -11,10 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/nodescan"
 	"github.com/lastcall-dev/lastcall/internal/record"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -44,7 +44,7 @@ type patient struct {
 // fault is one unbroken spell of a condition.
 type fault struct {
 	corev1.NodeCondition
-	// since is when it began, and due when it has held long enough.
+	// since is when it began, and due when it has lasted long enough.
 	since, due time.Time
 	// id is set once it has been raised.
 	id string
@@ -81,7 +81,7 @@ func (w *watcher) scan(nodes []*corev1.Node) (again time.Time) {
 	}
 	w.deps.Health.Set(part, overLimit)
 	for _, p := range patients {
-		again = clock.Earlier(again, w.raise(p, now, overLimit))
+		again = timeutil.Earlier(again, w.raise(p, now, overLimit))
 		w.report(p)
 	}
 	return again
@@ -160,10 +160,10 @@ func (w *watcher) raise(p *patient, now time.Time, overLimit error) (again time.
 		switch f := &p.faults[i]; {
 		case f.id != "":
 		case now.Before(f.due):
-			again = clock.Earlier(again, f.due)
-		case !w.deps.LeaseFresh():
+			again = timeutil.Earlier(again, f.due)
+		case !w.deps.LeaseValid():
 			// The API server is out of reach, so the condition may have cleared unseen.
-			again = clock.Earlier(again, now.Add(staleRetry))
+			again = timeutil.Earlier(again, now.Add(staleRetry))
 		case overLimit == nil:
 			f.id, p.warned = fmt.Sprintf("%s@%d", f.Type, f.since.Unix()), false
 		case !p.warned:

@@ -8,7 +8,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // lookUpFor bounds how long a message is kept while its owner cannot be told.
@@ -61,7 +61,7 @@ func (c *consumer) deliver(n notice) func(context.Context) fate {
 			if failures == 1 && ctx.Err() == nil {
 				c.deps.Log.Warn("cannot tell yet whether an instance is ours", "instance", n.InstanceID, "event", n.Type, "error", err)
 			}
-			if !c.deps.LeaseFresh() || time.Since(began) > lookUpFor || !clock.Sleep(ctx, awsx.Backoff(failures)) {
+			if !c.deps.LeaseValid() || time.Since(began) > lookUpFor || !timeutil.Sleep(ctx, timeutil.Backoff(failures, awsx.LongestBackoff)) {
 				return undecided
 			}
 		}
@@ -76,7 +76,7 @@ func (c *consumer) backInService(ctx context.Context, n notice) bool {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var member awsx.Member
-	region, err := awsx.For(c.deps).In(ctx, n.Region)
+	region, err := c.deps.AWS.In(ctx, n.Region)
 	if err == nil {
 		member, err = region.Groups.Member(ctx, n.InstanceID)
 	}
@@ -121,7 +121,7 @@ func (c *consumer) mayBeAnothersHook(ctx context.Context, n notice) bool {
 	if n.Attributes[awsx.AttrHook] == "" || len(c.HookNames) > 0 {
 		return false
 	}
-	region, err := awsx.For(c.deps).In(ctx, n.Region)
+	region, err := c.deps.AWS.In(ctx, n.Region)
 	if err != nil || awsx.OfEKS(n.Attributes[awsx.AttrHook]) {
 		return true
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 )
 
 // largestMessage is well above anything that AWS sends, even when wrapped by SNS.
@@ -61,7 +61,7 @@ func parse(body string, sent time.Time) ([]notice, error) {
 			return nil, fmt.Errorf("inside its SNS wrapper: %w", err)
 		}
 	}
-	base := engine.Event{Source: name, Provider: awsx.Provider, Region: phrase.Clip(e.Region, 32), NoticeTime: sent}
+	base := engine.Event{Source: name, Provider: awsx.Provider, Region: humanize.Clip(e.Region, 32), NoticeTime: sent}
 	if issued, ok := parseTime(e.Time); ok {
 		base.NoticeTime = issued
 	}
@@ -116,7 +116,7 @@ func attributes(pairs ...string) map[string]string {
 	out := map[string]string{}
 	for i := 0; i+1 < len(pairs); i += 2 {
 		if pairs[i+1] != "" {
-			out[pairs[i]] = phrase.Clip(pairs[i+1], 255)
+			out[pairs[i]] = humanize.Clip(pairs[i+1], 255)
 		}
 	}
 	return out

@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 // gist is a notice with its deadline relative to its notice time.

@@ -8,8 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -17,8 +16,8 @@ const (
 	patience = 3 * time.Second
 	// A live read lists every Node, and a queue may carry the notices of a whole
 	// account. So reads are spaced, and an absence is trusted for a while.
-	censusEvery = 2 * time.Second
-	absentFor   = 30 * time.Second
+	listEvery = 2 * time.Second
+	absentFor = 30 * time.Second
 )
 
 func (c *consumer) manages(node *corev1.Node) bool {
@@ -62,7 +61,7 @@ func (c *consumer) tagged(ctx context.Context, n *notice) (bool, error) {
 	if c.GroupTag == "" {
 		return false, nil
 	}
-	region, err := awsx.For(c.deps).In(ctx, n.Region)
+	region, err := c.deps.AWS.In(ctx, n.Region)
 	// A group of the same name in another region is not the instance's.
 	if err != nil || n.Region != "" && n.Region != region.Name {
 		return false, err
@@ -79,7 +78,7 @@ func (c *consumer) confirm(ctx context.Context, instance string) (*corev1.Node, 
 	if _, absent := c.absent.Get(instance, absentFor); absent {
 		return c.deps.Nodes.Find(instance), nil
 	}
-	if !clock.Sleep(ctx, c.untilCensus()) {
+	if !timeutil.Sleep(ctx, c.untilList()) {
 		return nil, context.Cause(ctx)
 	}
 	node, err := c.deps.Nodes.Confirm(ctx, instance)
@@ -89,15 +88,15 @@ func (c *consumer) confirm(ctx context.Context, instance string) (*corev1.Node, 
 	return node, err
 }
 
-// untilCensus gives all who ask within one interval the same moment, so that they share a read.
-func (c *consumer) untilCensus() time.Duration {
+// untilList gives all who ask within one interval the same moment, so that they share a read.
+func (c *consumer) untilList() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	if c.nextCensus.Before(now) {
-		if c.nextCensus = c.nextCensus.Add(censusEvery); c.nextCensus.Before(now) {
-			c.nextCensus = now
+	if c.nextList.Before(now) {
+		if c.nextList = c.nextList.Add(listEvery); c.nextList.Before(now) {
+			c.nextList = now
 		}
 	}
-	return c.nextCensus.Sub(now)
+	return c.nextList.Sub(now)
 }

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 const tagged = `,"groupTag":"cluster=prod"`

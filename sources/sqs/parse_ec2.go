@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 )
 
 // spotNotice is how long before the interruption EC2 issues its warning.
@@ -43,13 +43,13 @@ func parseEC2(base engine.Event, detailType string, raw []byte) ([]notice, error
 		case "shutting-down", "terminated":
 			n.Effect = engine.EffectTerminate
 		default:
-			return nil, fmt.Errorf("unknown instance state %q", phrase.Clip(detail.State, 32))
+			return nil, fmt.Errorf("unknown instance state %q", humanize.Clip(detail.State, 32))
 		}
 	case "Capacity Block Expiration Warning":
 		// It names no instance. Each gets a warning of its own later.
 		return nil, nil
 	default:
-		return nil, fmt.Errorf("unknown detail-type %q", phrase.Clip(detailType, 80))
+		return nil, fmt.Errorf("unknown detail-type %q", humanize.Clip(detailType, 80))
 	}
 	if !instanceID.MatchString(n.InstanceID) {
 		return nil, errNoInstance

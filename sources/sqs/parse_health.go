@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 )
 
 type healthDetail struct {
@@ -28,13 +28,13 @@ func parseHealth(base engine.Event, raw []byte) ([]notice, error) {
 	if detail.Service != "EC2" || detail.EventTypeCategory != "scheduledChange" {
 		return nil, nil
 	}
-	base.Type, base.ID, base.Effect = engine.ScheduledMaintenance, phrase.Clip(detail.EventARN, 512), healthEffect(detail.EventTypeCode)
+	base.Type, base.ID, base.Effect = engine.ScheduledMaintenance, humanize.Clip(detail.EventARN, 512), healthEffect(detail.EventTypeCode)
 	// The envelope's region is only where the event was delivered.
-	base.Region = cmp.Or(phrase.Clip(detail.EventRegion, 32), base.Region)
-	base.Description = phrase.Clip(detail.EventTypeCode, 200)
+	base.Region = cmp.Or(humanize.Clip(detail.EventRegion, 32), base.Region)
+	base.Description = humanize.Clip(detail.EventTypeCode, 200)
 	if len(detail.EventDescription) > 0 {
 		firstLine, _, _ := strings.Cut(strings.TrimSpace(detail.EventDescription[0].LatestDescription), "\n")
-		base.Description = cmp.Or(phrase.Clip(firstLine, 200), base.Description)
+		base.Description = cmp.Or(humanize.Clip(firstLine, 200), base.Description)
 	}
 	base.Deadline, _ = parseTime(detail.StartTime)
 	closed := strings.EqualFold(detail.StatusCode, "closed") || strings.EqualFold(detail.StatusCode, "completed")

@@ -6,7 +6,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/phrase"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 )
 
 // hookDetail leaves out NotificationMetadata, which may hold secrets.
@@ -39,7 +39,7 @@ func parseHook(base engine.Event, raw []byte) ([]notice, error) {
 	case launch:
 		n.Type, n.Effect, n.Description = engine.LifecycleLaunch, engine.EffectNone, "Auto Scaling is putting the instance into service"
 	case detail.LifecycleTransition != awsx.Terminating:
-		return nil, fmt.Errorf("unknown lifecycle transition %q", phrase.Clip(detail.LifecycleTransition, 80))
+		return nil, fmt.Errorf("unknown lifecycle transition %q", humanize.Clip(detail.LifecycleTransition, 80))
 	case detail.Action == "ReplaceRootVolume":
 		n.Type, n.Effect, n.Description = engine.LifecycleTerminate, engine.EffectReboot, "Auto Scaling is replacing the instance's root volume"
 	case parking:

@@ -11,15 +11,16 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
 	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/gate"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // queue deletes and hides messages, in batches when many are due at once.
 type queue struct {
 	client  *awssqs.Client
 	url     string
-	deletes awsx.Batcher[struct{}, string, failures]
-	hides   awsx.Batcher[struct{}, hiding, failures]
+	deletes gate.Batcher[struct{}, string, failures]
+	hides   gate.Batcher[struct{}, hiding, failures]
 }
 
 type hiding struct {
@@ -45,7 +46,7 @@ func (q *queue) delete(ctx context.Context, receipt string) error {
 			return err
 		}
 		// The SDK retries whole calls, but not their entries.
-		if failed[receipt] == nil || attempt == attempts || !clock.Sleep(ctx, awsx.Backoff(attempt)) {
+		if failed[receipt] == nil || attempt == attempts || !timeutil.Sleep(ctx, timeutil.Backoff(attempt, awsx.LongestBackoff)) {
 			return failed[receipt]
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/internal/deps"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/sources/sqs"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 var plain standin.QueueOptions

@@ -12,7 +12,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -43,8 +43,8 @@ type consumer struct {
 
 	mu sync.Mutex
 	// receipts has the newest receipt handle of each message in hand. An older one would delete nothing.
-	receipts   map[string]string
-	nextCensus time.Time
+	receipts map[string]string
+	nextList time.Time
 }
 
 // message is a received message, without its body.
@@ -74,7 +74,7 @@ func (c *consumer) run(ctx context.Context) {
 			continue
 		}
 		failures, wait = failures+1, shortPoll
-		clock.Sleep(ctx, awsx.Backoff(failures))
+		timeutil.Sleep(ctx, timeutil.Backoff(failures, awsx.LongestBackoff))
 	}
 }
 

@@ -13,12 +13,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/awsx"
 	"github.com/lastcall-dev/lastcall/internal/deps"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/sources/sqs"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 // rig has the Node of i-a, in the tagged group "ours" with i-nodeless, and i-foreign in the group "theirs".
@@ -44,8 +43,8 @@ func withRig(t *testing.T, options standin.QueueOptions, test func(*rig)) {
 			n.Spec.ProviderID, n.Labels = "aws:///us-east-1a/i-a", map[string]string{"pool": "web"}
 		})
 		r.deps, r.seen = depstest.New(t, r.cluster.Client())
-		r.deps.LeaseFresh = func() bool { return !r.stale.Load() }
-		awsx.For(r.deps).Use(r.cloud.Config())
+		r.deps.LeaseValid = func() bool { return !r.stale.Load() }
+		r.deps.AWS.Use(r.cloud.Config())
 		test(r)
 	})
 }

@@ -6,11 +6,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lastcall-dev/lastcall/internal/clock"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
-	// hideFor is short, so that a message which a dead leader held soon reaches the next.
+	// hideFor is short, so that a message which a dead leader had soon reaches the next.
 	hideFor     = 10 * time.Second
 	extendEvery = 3 * time.Second
 	// junkReceives is how often an unreadable message is delivered on a queue with no dead-letter policy.
@@ -71,9 +71,9 @@ func (c *consumer) await(ctx context.Context, m message, outcomes []func(context
 }
 
 func (c *consumer) keepHidden(ctx context.Context, m message) {
-	for warned := false; clock.Sleep(ctx, extendEvery); {
+	for warned := false; timeutil.Sleep(ctx, extendEvery); {
 		// Another replica may lead by now, and it has to see the message.
-		if c.deps.DryRun || !c.deps.LeaseFresh() {
+		if c.deps.DryRun || !c.deps.LeaseValid() {
 			continue
 		}
 		attempt, cancel := context.WithTimeout(ctx, extendEvery)

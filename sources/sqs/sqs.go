@@ -15,8 +15,8 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/awsx"
-	"github.com/lastcall-dev/lastcall/internal/clock"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 const (
@@ -40,10 +40,15 @@ func New(d *deps.Deps) *engine.SourceType {
 		Summary: "Reads EC2, Auto Scaling and AWS Health notices for the whole cluster from an SQS queue.",
 		Doc: "Messages may come from EventBridge, straight from a lifecycle hook, or through SNS. " +
 			"A message is deleted only once its event is recorded on the Node, or its run has finished.",
-		Role: engine.Controller,
+		Role: engine.Controller, Provider: awsx.Provider, Sample: sample,
 		Events: []engine.EventType{
 			engine.SpotInterruption, engine.RebalanceRecommendation, engine.ScheduledMaintenance,
 			engine.LifecycleTerminate, engine.LifecycleLaunch, engine.InstanceStateChange,
+		},
+		Permissions: []engine.Permission{
+			awsx.Allow(awsx.Queue, "sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"),
+			{API: "AWS", Verbs: []string{"autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeLifecycleHooks"}, Why: "To check a hook's message, and to find the group for `concurrency`."},
+			{API: "AWS", Verbs: []string{"autoscaling:DescribeTags"}, If: "groupTag"},
 		},
 		Validate: validate,
 		Open: func(c config) (engine.Source, error) {
@@ -51,10 +56,30 @@ func New(d *deps.Deps) *engine.SourceType {
 			if err != nil {
 				return nil, fmt.Errorf("reading nodeSelector: %w", err)
 			}
-			awsx.For(d).SetQueue(c.QueueURL, c.HookNames)
+			d.AWS.SetQueue(c.QueueURL, c.HookNames)
 			return &source{config: c, deps: d, selector: selector}, nil
 		},
 	})
+}
+
+func sample(_ config, event *engine.Event, _ engine.Node) {
+	awsx.Sample(event)
+	switch a := event.Attributes; event.Type {
+	case engine.SpotInterruption:
+		a["instance-action"] = string(event.Effect)
+	case engine.ScheduledMaintenance:
+		if a["statusCode"], a["eventTypeCode"] = "upcoming", "AWS_EC2_INSTANCE_STOP_SCHEDULED"; event.Effect == engine.EffectReboot {
+			a["eventTypeCode"] = "AWS_EC2_SYSTEM_REBOOT_MAINTENANCE_SCHEDULED"
+		}
+	case engine.LifecycleTerminate:
+		a["LifecycleTransition"] = awsx.Terminating
+	case engine.LifecycleLaunch:
+		a["LifecycleTransition"] = awsx.Launching
+	case engine.InstanceStateChange:
+		if a["state"] = "shutting-down"; event.Effect == engine.EffectStop {
+			a["state"] = "stopping"
+		}
+	}
 }
 
 func validate(c config) error {
@@ -89,13 +114,13 @@ type source struct {
 func (s *source) Run(ctx context.Context, sink engine.Sink) {
 	defer s.deps.Health.Clear(part)
 	for failures := 1; ; failures++ {
-		region, err := awsx.For(s.deps).OfQueue(ctx, s.QueueURL)
+		region, err := s.deps.AWS.OfQueue(ctx, s.QueueURL)
 		if err == nil {
 			newConsumer(s, region, sink).run(ctx)
 			return
 		}
 		s.deps.Health.Set(part, err)
-		if !clock.Sleep(ctx, awsx.Backoff(failures)) {
+		if !timeutil.Sleep(ctx, timeutil.Backoff(failures, awsx.LongestBackoff)) {
 			return
 		}
 	}
@@ -103,7 +128,7 @@ func (s *source) Run(ctx context.Context, sink engine.Sink) {
 
 // Check does not receive, since that would hide a message and spend one of its deliveries.
 func (s *source) Check(ctx context.Context) error {
-	region, err := awsx.For(s.deps).OfQueue(ctx, s.QueueURL)
+	region, err := s.deps.AWS.OfQueue(ctx, s.QueueURL)
 	if err != nil {
 		return err
 	}

@@ -11,11 +11,11 @@ import (
 	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall-dev/lastcall/internal/standin/aws"
-	"github.com/lastcall-dev/lastcall/internal/standin/gce"
-	"github.com/lastcall-dev/lastcall/internal/standin/imds"
-	"github.com/lastcall-dev/lastcall/internal/standin/wire"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	"github.com/lastcall-dev/lastcall/test/standin/aws"
+	"github.com/lastcall-dev/lastcall/test/standin/gce"
+	"github.com/lastcall-dev/lastcall/test/standin/imds"
+	"github.com/lastcall-dev/lastcall/test/standin/wire"
 )
 
 // awsLatency is the round trip of every AWS call.

@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
-	"github.com/lastcall-dev/lastcall/internal/standin/imds"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
+	"github.com/lastcall-dev/lastcall/test/standin/imds"
 )
 
 // agent starts one on a machine, and returns it with the machine's metadata service.

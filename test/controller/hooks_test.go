@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 func TestFailedStepKeepsItsHookAliveAndItsSlotTaken(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
-	"github.com/lastcall-dev/lastcall/internal/standin/imds"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
+	"github.com/lastcall-dev/lastcall/test/standin/imds"
 )
 
 // awaitWarned waits for the SIGTERM of each pod, which must come before the machine's end.

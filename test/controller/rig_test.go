@@ -16,8 +16,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 func TestMain(m *testing.M) { lab.Main(m) }

@@ -12,9 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/pipelines"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 // example is a shipped configuration, with the rig's source in place of its own.

@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 func TestStaleNoticeLeavesALivingNodeAlone(t *testing.T) {
@@ -138,7 +138,10 @@ func TestPodThatStaysTerminatingDoesNotKeepTheHook(t *testing.T) {
 	lab.Check(t, r.Kubelet.SetCondition(t.Context(), m.node, corev1.NodeReady, corev1.ConditionTrue))
 	h := r.leader(lab.HandlerOptions{Config: r.config(notifying)})
 	r.cloud.Terminate(m.id)
-	r.AwaitSignalled(m.pods...)
+	lab.Eventually(t, "the pod to be Terminating", func() bool {
+		pod, err := r.Client.Pods(r.Namespace).Get(t.Context(), m.pods[0].Name)
+		return err == nil && pod.DeletionTimestamp != nil
+	})
 	r.awaitHeartbeat(m.id, time.Now().Add(30*time.Second))
 	r.awaitCompleted(machine{id: m.id})
 	r.awaitLog(h, "is still Terminating")

@@ -16,9 +16,9 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/record"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
-	"github.com/lastcall-dev/lastcall/internal/standin/imds"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
+	"github.com/lastcall-dev/lastcall/test/standin/imds"
 )
 
 func maintaining(startBefore string) string {

@@ -4,7 +4,7 @@ import (
 	_ "embed"
 	"time"
 
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 )
 

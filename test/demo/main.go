@@ -13,7 +13,6 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/lastcall-dev/lastcall/internal/waterfall"
 	"github.com/lastcall-dev/lastcall/plugins/sdk"
 )
 
@@ -86,7 +85,7 @@ func play(ctx context.Context, out *screen, cluster bool, svg string) error {
 	out.heading("5. The trace, as exported over OTLP")
 	out.waterfall(spans)
 	if svg != "" {
-		if err := os.WriteFile(svg, []byte(waterfall.SVG(spans)), 0o644); err != nil {
+		if err := os.WriteFile(svg, []byte(drawSVG(spans)), 0o644); err != nil {
 			return fmt.Errorf("saving the waterfall: %w", err)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/lastcall-dev/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/waterfall"
 )
 
@@ -32,10 +32,10 @@ const indent = "   "
 // screen lays the demo out. All but the waterfall fits in 80 columns.
 type screen struct {
 	file   *os.File
-	colour cli.Colours
+	colour humanize.Colours
 }
 
-func newScreen(file *os.File) *screen { return &screen{file, cli.ColoursFor(file)} }
+func newScreen(file *os.File) *screen { return &screen{file, humanize.ColoursFor(file)} }
 
 func (s *screen) print(text string) {
 	for line := range strings.Lines(text) {
@@ -47,7 +47,7 @@ func (s *screen) heading(text string) { fmt.Fprintf(s.file, "\n%s\n\n", s.colour
 
 // linger gives a person time to read.
 func (s *screen) linger(ctx context.Context) {
-	if cli.IsTerminal(s.file) {
+	if humanize.IsTerminal(s.file) {
 		_ = pause(ctx, 2500*time.Millisecond) // Whatever comes next notices an interruption.
 	}
 }
@@ -70,7 +70,7 @@ func (s *screen) yaml(text string) { s.print(yamlKey.ReplaceAllStringFunc(text, 
 
 func (s *screen) cast() {
 	for _, w := range cast {
-		s.print(fmt.Sprintf("%-23s %-7s %s", w.name(), cli.Count(len(w.suffixes), "pod"), s.colour.Dim(w.remark)))
+		s.print(fmt.Sprintf("%-23s %-7s %s", w.name(), humanize.Count(len(w.suffixes), "pod"), s.colour.Dim(w.remark)))
 	}
 }
 

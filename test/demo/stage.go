@@ -14,9 +14,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
-	"github.com/lastcall-dev/lastcall/internal/standin/imds"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	"github.com/lastcall-dev/lastcall/test/standin/imds"
 )
 
 // stage is a cluster with one busy node, and lastcall watching over it.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lastcall-dev/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 )
 
@@ -123,7 +123,7 @@ func (t *story) fromNode() (beats []beat) {
 	for i, w := range cast {
 		name := w.name()
 		if len(w.suffixes) > 1 {
-			name += " (" + cli.Count(len(w.suffixes), "pod") + ")"
+			name += " (" + humanize.Count(len(w.suffixes), "pod") + ")"
 		}
 		if at := t.whenAll(i, func(f lab.Fate) time.Time { return f.Signalled }); !at.IsZero() {
 			beats = append(beats, beat{at, "node", "SIGTERM to " + name, plain})

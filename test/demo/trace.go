@@ -32,7 +32,7 @@ func finishedTrace(ctx context.Context, collector *lab.Collector) ([]waterfall.S
 	for _, span := range collector.Traces()[roots[0].TraceID] {
 		received = append(received, stub(span))
 	}
-	spans := waterfall.FromOTel(received.Snapshots())
+	spans := fromOTel(received.Snapshots())
 	for i, span := range spans {
 		// The picture is about waves, so each pod says which was its own.
 		j := slices.IndexFunc(received, func(s tracetest.SpanStub) bool { return s.SpanContext.SpanID().String() == span.ID })

@@ -12,10 +12,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall-dev/lastcall/internal/standin/azure"
-	"github.com/lastcall-dev/lastcall/internal/standin/gce"
-	"github.com/lastcall-dev/lastcall/internal/standin/imds"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	"github.com/lastcall-dev/lastcall/test/standin/azure"
+	"github.com/lastcall-dev/lastcall/test/standin/gce"
+	"github.com/lastcall-dev/lastcall/test/standin/imds"
 )
 
 // machine makes a node with its cloud's metadata service. interrupt gives it a spot notice.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 func matches(pattern, text string) map[string]bool {

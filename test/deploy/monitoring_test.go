@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 func TestAlertsAndDashboardUseSeriesThatExist(t *testing.T) {

@@ -2,7 +2,6 @@ package deploy_test
 
 import (
 	"encoding/json"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -13,6 +12,14 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/lastcall-dev/lastcall/actions/capacity"
+	"github.com/lastcall-dev/lastcall/actions/drain"
+	"github.com/lastcall-dev/lastcall/actions/elb"
+	"github.com/lastcall-dev/lastcall/actions/instance"
+	"github.com/lastcall-dev/lastcall/actions/lifecycle"
+	"github.com/lastcall-dev/lastcall/actions/node"
+	"github.com/lastcall-dev/lastcall/actions/surge"
+	"github.com/lastcall-dev/lastcall/actions/webhook"
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/pipelines"
@@ -51,51 +58,40 @@ func warnings(t *testing.T, config string, flags ...string) (messages []string) 
 	return messages
 }
 
-func TestChartChoosesTheSameDefaultsAsTheProgram(t *testing.T) {
-	t.Parallel()
-	types := map[string]*engine.SourceType{}
-	for _, source := range []func(*deps.Deps) *engine.SourceType{imds.New, gce.New, azure.New, sqs.New, nodeage.New, nodecondition.New} {
-		s := source(&deps.Deps{})
-		types[s.Name] = s
-	}
-	for _, test := range []struct{ role, values string }{
-		{"agent", "preset: aws"},
-		{"agent", "preset: gke"},
-		{"agent", "preset: aks"},
-		{"controller", `queue: {url: "https://sqs.test/1/q"}`},
-		{"controller", `queue: {url: "https://sqs.test/1/q", groupTag: prod}`},
-		{"controller", "controller: {sources: {nodeAge: {nodeSelector: a=b}, nodeCondition: {conditions: [{type: Ready}]}}}"},
-	} {
-		got := parse(t, render(t, test.values).config(t, test.role))
-		var sources []pipelines.Source
-		for name, settings := range got.Sources {
-			encoded, err := json.Marshal(settings)
-			lab.Check(t, err)
-			sources = append(sources, pipelines.Source{Type: types[name], Settings: encoded})
-		}
-		var want []map[string]any
-		for _, file := range pipelines.Defaults(sources) {
-			want = append(want, parse(t, string(file.Data)).Pipelines...)
-		}
-		if diff := cmp.Diff(want, got.Pipelines); diff != "" || len(want) == 0 {
-			t.Errorf("with %s (-program +chart); try `make generate`:\n%s", test.values, diff)
-		}
-	}
+// load is what the program makes of a configuration.
+func load(t *testing.T, config string) *pipelines.Config {
+	t.Helper()
+	d := &deps.Deps{}
+	loaded, diagnostics := pipelines.Parse(t.Context(), []pipelines.File{{Name: "lastcall.yaml", Data: []byte(config)}}, pipelines.Options{
+		Validating: true,
+		Actions:    []*engine.Action{node.Cordon(d), node.Taint(d), node.Label(d), node.Ready(d), drain.New(d), surge.New(d), capacity.New(d), webhook.New(d), elb.Deregister(d), instance.Terminate(d), lifecycle.Heartbeat(d), lifecycle.Complete(d)},
+		Sources:    []*engine.SourceType{imds.New(d), gce.New(d), azure.New(d), sqs.New(d), nodeage.New(d), nodecondition.New(d)},
+	})
+	lab.Check(t, diagnostics.Err())
+	return loaded
 }
 
-func TestChartKnowsThePermissionsOfEveryAction(t *testing.T) {
+func pipelinesOf(t *testing.T, config string) (all []string) {
+	t.Helper()
+	for _, p := range load(t, config).Pipelines {
+		all = append(all, p.Name)
+	}
+	return all
+}
+
+func TestEachRoleGetsTheDefaultsOfItsSources(t *testing.T) {
 	t.Parallel()
-	var table struct {
-		Actions map[string]map[string][]string
-	}
-	lab.Check(t, yaml.Unmarshal([]byte(read(t, shipped("chart/permissions.yaml"))), &table))
-	_, reference, _ := strings.Cut(succeed(t, lab.Command{Program: binary(t), Args: []string{"actions", "--markdown"}}), "\n## Actions\n")
-	var want []string
-	for _, match := range regexp.MustCompile("(?m)^### `(.+)`$").FindAllStringSubmatch(reference, -1) {
-		want = append(want, match[1])
-	}
-	if diff := cmp.Diff(want, slices.Sorted(maps.Keys(table.Actions))); diff != "" {
-		t.Errorf("deploy/chart/permissions.yaml (-built in +listed):\n%s", diff)
+	for _, test := range []struct{ role, values, want string }{
+		{"agent", "preset: aws", "spot rebalance maintenance scale-in"},
+		{"agent", "preset: gke", "spot maintenance"},
+		{"agent", "preset: aks", "spot maintenance"},
+		{"controller", `queue: {url: "https://sqs.test/1/q"}`, "spot rebalance maintenance scale-in state-change"},
+		{"controller", `queue: {url: "https://sqs.test/1/q", groupTag: prod}`, "spot rebalance maintenance scale-in launch state-change"},
+		{"controller", "controller: {sources: {nodeAge: {nodeSelector: a=b}, nodeCondition: {conditions: [{type: Ready}]}}}", "node-expiry node-condition"},
+	} {
+		if got := strings.Join(pipelinesOf(t, render(t, test.values).config(t, test.role)), " "); got != test.want {
+			t.Errorf("with %s the %s has %q, want %q", test.values, test.role, got, test.want)
+		}
 	}
 }
 
@@ -122,11 +118,7 @@ func TestOwnPipelinesComeBeforeTheDefaultsThatTheyLeave(t *testing.T) {
 		"preset: aws\nqueue: {url: 'https://sqs.test/1/q'}":                         "spot rebalance maintenance",
 		"preset: aws\nqueue: {url: 'https://sqs.test/1/q'}\ndrainOnRebalance: true": "spot maintenance",
 	} {
-		var names []string
-		for _, pipeline := range parse(t, render(t, values).config(t, "agent")).Pipelines {
-			names = append(names, pipeline["name"].(string))
-		}
-		if got := strings.Join(names, " "); got != want {
+		if got := strings.Join(pipelinesOf(t, render(t, values).config(t, "agent")), " "); got != want {
 			t.Errorf("the agent has the pipelines %q, want %q, with\n%s", got, want, values)
 		}
 	}
@@ -211,7 +203,7 @@ func TestValuesInTheManualRender(t *testing.T) {
 func TestWithAQueueTheAgentLeavesScaleInsToTheController(t *testing.T) {
 	t.Parallel()
 	config := render(t, `queue: {url: "https://sqs.test/1/q"}`).config(t, "agent")
-	if c := parse(t, config); len(c.Pipelines) == 0 || strings.Contains(config, string(engine.LifecycleTerminate)) {
+	if names := pipelinesOf(t, config); len(names) == 0 || slices.Contains(names, "scale-in") {
 		t.Errorf("the agent has:\n%s", config)
 	}
 }

@@ -11,10 +11,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall-dev/lastcall/internal/standin/azure"
-	"github.com/lastcall-dev/lastcall/internal/standin/gce"
-	"github.com/lastcall-dev/lastcall/internal/standin/imds"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	"github.com/lastcall-dev/lastcall/test/standin/azure"
+	"github.com/lastcall-dev/lastcall/test/standin/gce"
+	"github.com/lastcall-dev/lastcall/test/standin/imds"
 )
 
 // cloudsServe serves a stand-in on loopback until the handlers started after it have stopped.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/lastcall-dev/lastcall/actions/drain"
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/deps/depstest"
 	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 )
 

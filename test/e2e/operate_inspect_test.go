@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 func TestPlanNamesWhatWouldGoWrongAndWritesNothing(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
 	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 	"github.com/lastcall-dev/lastcall/test/internal/nodelab"
 )

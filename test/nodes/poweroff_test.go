@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 	"github.com/lastcall-dev/lastcall/test/internal/nodelab"
+	"github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 // Two nodes go at one deadline. The agent of one finishes its run, and that of the other hangs in mid drain.

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/internal/kube"
-	standin "github.com/lastcall-dev/lastcall/internal/standin/aws"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
 )
 
 //go:embed soak.yaml

@@ -7,18 +7,33 @@
   {{- $_ := set $groups "notify" (list (dict "uses" "webhook" "with" (dict "url" "${file:/var/run/lastcall/webhook/url}"))) -}}
 {{- end -}}
 
-{{- $pipelines := $role.values.pipelines -}}
-{{- if $role.values.defaultPipelines -}}
-  {{- $pipelines = concat $pipelines (include "lastcall.defaults" (set . "notify" (hasKey $groups "notify")) | fromJsonArray) -}}
-{{- end -}}
-{{- if not $pipelines -}}
+{{- $own := $role.values.pipelines -}}
+{{- if not (or $own $role.values.defaultPipelines) -}}
   {{- fail (printf "%s.defaultPipelines is false, so %s.pipelines must not be empty" $role.name $role.name) -}}
+{{- end -}}
+{{- $steps := list -}}
+{{- range $own -}}
+  {{- $steps = concat $steps .steps (.finally | default list) -}}
+{{- end -}}
+
+{{- $defaults := dict -}}
+{{- if $role.values.defaultPipelines -}}
+  {{- if or (hasKey .sources "imds") (hasKey .sources "sqs") -}}
+    {{- $defaults = pick $v "drainOnRebalance" "deregisterLoadBalancers" -}}
+  {{- end -}}
+  {{/* An agent that took these first would get round the controller's concurrency limits. */}}
+  {{- if and .queued (eq $role.name "agent") -}}
+    {{- $_ := set $defaults "skip" (ternary (list "scale-in" "rebalance") (list "scale-in") $v.drainOnRebalance) -}}
+  {{- end -}}
+  {{- $steps = concat $steps (include "lastcall.defaultSteps" (set . "defaults" $defaults) | fromJsonArray) -}}
+  {{- if hasKey $groups "notify" -}}
+    {{- $_ := set $defaults "finally" "notify" -}}
+    {{- $steps = append $steps (dict "include" "notify") -}}
+  {{- end -}}
 {{- end -}}
 
 {{- $found := dict "steps" list "groups" dict -}}
-{{- range $pipelines -}}
-  {{- include "lastcall.walk" (dict "steps" (concat .steps (.finally | default list)) "groups" $groups "found" $found) -}}
-{{- end -}}
+{{- include "lastcall.walk" (dict "steps" $steps "groups" $groups "found" $found) -}}
 {{- $_ := set $role "steps" $found.steps -}}
 
 {{/* A role gets only the plugins that it uses. */}}
@@ -38,7 +53,7 @@
 
 {{/* With no source the program picks the defaults for the cloud that it finds; the steps above are for RBAC. */}}
 {{- if .sources -}}
-  {{- range $key, $value := dict "sources" .sources "plugins" $plugins "stepGroups" $found.groups "pipelines" $pipelines -}}
+  {{- range $key, $value := dict "sources" .sources "plugins" $plugins "stepGroups" $found.groups "pipelines" $own "defaultPipelines" $role.values.defaultPipelines "defaults" $defaults -}}
     {{- if $value -}}
       {{- $_ := set $role.config $key $value -}}
     {{- end -}}
@@ -57,66 +72,4 @@
     {{- include "lastcall.walk" (dict "steps" $group "groups" $.groups "found" $.found) -}}
   {{- end -}}
 {{- end -}}
-{{- end -}}
-
-{{/* The default pipelines that a role needs beside its own, as JSON. It takes {root, role, sources, queued, notify}. */}}
-{{- define "lastcall.defaults" -}}
-{{- $v := .root.Values -}}
-{{- $sources := .sources | default (dict "imds" dict) -}}
-{{- $files := list -}}
-{{- if or (hasKey $sources "gce") (hasKey $sources "azure") -}}
-  {{- $files = list "spot" "maintenance" -}}
-{{- end -}}
-{{- if hasKey $sources "imds" -}}
-  {{- $files = list "spot" (ternary "rebalance-drain" "rebalance" $v.drainOnRebalance) "maintenance" "scale-in" -}}
-  {{/* An agent that took these first would get round the controller's concurrency limits. */}}
-  {{- if .queued -}}
-    {{- $files = without $files "scale-in" "rebalance-drain" -}}
-  {{- end -}}
-{{- end -}}
-{{- if hasKey $sources "sqs" -}}
-  {{- $files = list "spot" (ternary "rebalance-drain-controller" "rebalance" $v.drainOnRebalance) "maintenance" "scale-in-controller" -}}
-  {{- if $sources.sqs.groupTag -}}
-    {{- $files = append $files "launch" -}}
-  {{- end -}}
-  {{- $files = append $files "state-change" -}}
-{{- end -}}
-{{- range $source, $file := dict "nodeAge" "node-expiry" "nodeCondition" "node-condition" -}}
-  {{- if hasKey $sources $source -}}
-    {{- $files = append $files $file -}}
-  {{- end -}}
-{{- end -}}
-
-{{- $shipped := .root.Files.Get "pipelines.yaml" | fromYaml -}}
-{{- $deregister := and $v.deregisterLoadBalancers (or (hasKey $sources "imds") (hasKey $sources "sqs")) -}}
-{{- $defaults := list -}}
-{{- range $files -}}
-  {{- $pipeline := get $shipped . -}}
-  {{- $event := first $pipeline.events -}}
-  {{- $replaced := false -}}
-  {{- range $.role.values.pipelines -}}
-    {{- $replaced = or $replaced (eq .name $pipeline.name) (and (has $event .events) (not (or (hasKey . "if") .nodeSelector))) -}}
-  {{- end -}}
-
-  {{- $steps := list -}}
-  {{- range $pipeline.steps -}}
-    {{- if and $deregister (eq .uses "drain") -}}
-      {{- $step := dict "uses" "elb.deregister" "continueOnError" true -}}
-      {{/* These machines do not last until their connections have drained. */}}
-      {{- if has $event (list "spot-interruption" "instance-state-change") -}}
-        {{- $_ := set (set $step "with" (dict "wait" false)) "timeout" "10s" -}}
-      {{- end -}}
-      {{- $steps = append $steps $step -}}
-    {{- end -}}
-    {{- $steps = append $steps . -}}
-  {{- end -}}
-  {{- $_ := set $pipeline "steps" $steps -}}
-  {{- if and $.notify (ne $event "lifecycle-launch") -}}
-    {{- $_ := set $pipeline "finally" (list (dict "include" "notify")) -}}
-  {{- end -}}
-  {{- if not $replaced -}}
-    {{- $defaults = append $defaults $pipeline -}}
-  {{- end -}}
-{{- end -}}
-{{- toJson $defaults -}}
 {{- end -}}

@@ -1,31 +1,60 @@
-{{/* The ClusterRole rules for a role's steps. It takes {root, role}. */}}
-{{- define "lastcall.rules" -}}
+{{/* The steps of the default pipelines that a role's own do not replace, as JSON. It takes {root, role, sources, defaults}. */}}
+{{- define "lastcall.defaultSteps" -}}
+{{- $steps := list -}}
+{{- range keys (.sources | default (dict "imds" dict)) -}}
+  {{- range $pipeline := get ($.root.Files.Get "permissions.yaml" | fromYaml).defaults . | default list -}}
+    {{- $unused := or (has .name ($.defaults.skip | default list)) (and .drainOnRebalance (not $.defaults.drainOnRebalance)) -}}
+    {{- range $.role.values.pipelines -}}
+      {{- $unused = or $unused (eq .name $pipeline.name) (and (has (first $pipeline.events) .events) (not (or (hasKey . "if") .nodeSelector))) -}}
+    {{- end -}}
+    {{- $steps = concat $steps (ternary list .steps (not (not $unused))) -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $steps -}}
+{{- end -}}
+
+{{/* What a role's sources and steps need, as JSON: {NAMESPACE: [rules]}, with "" for the cluster. It takes {root, role}. */}}
+{{- define "lastcall.needs" -}}
 {{- $permissions := .root.Files.Get "permissions.yaml" | fromYaml -}}
-{{- $needs := list $permissions.always -}}
+{{- $users := list (dict "rules" $permissions.always) -}}
+{{- range $name, $with := .role.sources -}}
+  {{- $users = append $users (dict "uses" $name "with" $with "rules" (get $permissions.sources $name | default list)) -}}
+{{- end -}}
 {{- range .role.steps -}}
-  {{- $with := .with | default dict -}}
   {{- if hasKey $permissions.actions .uses -}}
-    {{- $needs = append $needs (get $permissions.actions .uses) -}}
+    {{- $users = append $users (dict "uses" .uses "with" .with "rules" (get $permissions.actions .uses)) -}}
   {{- else if not (contains "/" .uses) -}}
     {{- fail (printf "a step uses %q, which is neither PLUGIN/ACTION nor one of %s" .uses (keys $permissions.actions | sortAlpha | join ", ")) -}}
   {{- end -}}
-  {{- if and (eq .uses "drain") (or (ne (toString $with.force) "never") (hasKey $with "forceUnreadyAfter")) -}}
-    {{- $needs = append $needs (dict "pods" (list "delete")) -}}
-  {{- end -}}
-  {{/* A dry run says which Deployments would go down. */}}
-  {{- if and (eq .uses "drain") $.root.Values.dryRun -}}
-    {{- $needs = append $needs (dict "deployments.apps" (list "list")) -}}
-  {{- end -}}
-  {{- if and (eq .uses "elb.deregister") $with.podIPs -}}
-    {{- $needs = append $needs (dict "pods" (list "list")) -}}
-  {{- end -}}
 {{- end -}}
 
-{{- $verbs := dict -}}
-{{- range $needs -}}
-  {{- range $resource, $more := . -}}
-    {{- $_ := set $verbs $resource (concat (get $verbs $resource | default list) $more | uniq | sortAlpha) -}}
+{{- $needs := dict -}}
+{{- range $user := $users -}}
+  {{- $with := .with | default dict -}}
+  {{- range .rules -}}
+    {{- $if := splitList "!=" (get . "if") -}}
+    {{- $value := get $with (first $if) | toString -}}
+    {{- $unneeded := and (first $if) (has $value (rest $if | default (list "" "false" "<nil>"))) -}}
+    {{- if not (or $unneeded (and .planOnly (not $.root.Values.dryRun))) -}}
+      {{- $namespace := "" -}}
+      {{- with .namespaceFrom -}}
+        {{- $namespace = get $with . | default $.root.Release.Namespace -}}
+      {{- end -}}
+      {{- if regexMatch "[${]" $namespace -}}
+        {{- fail (printf "the chart grants %s its rights in one namespace, so write a plain name instead of %q" $user.uses $namespace) -}}
+      {{- end -}}
+      {{- $_ := set $needs $namespace (append (get $needs $namespace | default list) .) -}}
+    {{- end -}}
   {{- end -}}
+{{- end -}}
+{{- toJson $needs -}}
+{{- end -}}
+
+{{/* One RBAC rule for each resource in a list of {resource, verbs}, as JSON. */}}
+{{- define "lastcall.rules" -}}
+{{- $verbs := dict -}}
+{{- range . -}}
+  {{- $_ := set $verbs .resource (concat (get $verbs .resource | default list) .verbs | uniq | sortAlpha) -}}
 {{- end -}}
 {{- $rules := list -}}
 {{- range $resource, $granted := $verbs -}}
@@ -33,7 +62,7 @@
   {{- $parts := splitList "." (trimSuffix $subresource $resource) -}}
   {{- $rules = append $rules (dict "apiGroups" (list (rest $parts | join ".")) "resources" (list (print (first $parts) $subresource)) "verbs" $granted) -}}
 {{- end -}}
-{{- concat $rules .role.values.extraRules | toYaml -}}
+{{- toJson $rules -}}
 {{- end -}}
 
 {{/* A Role or ClusterRole with its binding. It takes {root, role, rules}, and for a Role also {namespace, name}. */}}
@@ -44,7 +73,7 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata: {{- toYaml $metadata | nindent 2 }}
-rules: {{- .rules | nindent 2 }}
+rules: {{- toYaml .rules | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
@@ -52,13 +81,4 @@ metadata: {{- toYaml $metadata | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $metadata.name }}}
 subjects:
   - {kind: ServiceAccount, namespace: {{ quote .root.Release.Namespace }}, name: {{ quote .role.account }}}
-{{- end -}}
-
-{{- define "lastcall.leaseRules" -}}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update], resourceNames: [{{ . }}]}
-{{- end -}}
-
-{{- define "lastcall.placeholderRules" -}}
-- {apiGroups: [""], resources: [pods], verbs: [create, delete, list, watch]}
 {{- end -}}

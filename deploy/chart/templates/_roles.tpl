@@ -1,5 +1,5 @@
 {{/*
-The roles to install, as JSON: {ROLE: {name, fullName, account, values, config, steps, images}}.
+The roles to install, as JSON: {ROLE: {name, fullName, account, values, sources, config, steps, images}}.
 config is the role's configuration, steps every step that it can run, and images its plugins that come from one.
 Users' text is only ever data here, never a Helm template, so its {{ }} and ${ } stay as written.
 */}}
@@ -35,7 +35,7 @@ Users' text is only ever data here, never a Helm template, so its {{ }} and ${ }
   {{- $_ := set $role "config" (dict "version" 1) -}}
   {{- $context := dict "root" $ "role" $role "sources" $own "queued" (hasKey (get $sources "controller" | default dict) "sqs") -}}
   {{- include "lastcall.configure" $context -}}
-  {{- $_ := set $roles $name $role -}}
+  {{- $_ := set $roles $name (set $role "sources" $own) -}}
 {{- end -}}
 {{- toJson $roles -}}
 {{- end -}}

@@ -15,7 +15,7 @@ kind: PriorityClass
 metadata:
   name: lastcall-placeholder
   labels: {{- include "lastcall.labels" . | nindent 4 }}
-description: Placeholder pods of lastcall's capacity.wait, which give way to any workload.
+description: Placeholder pods of lastcall's capacity.wait, which any workload preempts.
 value: -5
 preemptionPolicy: Never
 {{- end }}

@@ -11,21 +11,18 @@ metadata:
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}
-{{ include "lastcall.grant" (dict "root" $ "role" $role "rules" (include "lastcall.rules" $context)) }}
+{{- range $namespace, $needs := include "lastcall.needs" $context | fromJson }}
+{{- $rules := include "lastcall.rules" $needs | fromJsonArray }}
+{{- if $namespace }}
+{{ include "lastcall.grant" (dict "root" $ "role" $role "namespace" $namespace "name" (print $role.fullName "-placeholders") "rules" $rules) }}
+{{- else }}
+{{ include "lastcall.grant" (dict "root" $ "role" $role "rules" (concat $rules $role.values.extraRules)) }}
+{{- end }}
+{{- end }}
 {{- if eq $role.name "controller" }}
-{{ include "lastcall.grant" (dict "root" $ "role" $role "namespace" $.Release.Namespace "rules" (include "lastcall.leaseRules" $role.fullName)) }}
-{{- end }}
-
-{{- $namespaces := list }}
-{{- range $role.steps }}
-{{- if eq .uses "capacity.wait" }}
-{{- $namespaces = append $namespaces ((.with).namespace | default $.Release.Namespace) }}
-{{- end }}
-{{- end }}
-{{- range uniq $namespaces }}
-{{- if regexMatch "[${]" . }}
-{{- fail (printf "the chart grants capacity.wait its rights in one namespace, so write a plain name instead of %q" .) }}
-{{- end }}
-{{ include "lastcall.grant" (dict "root" $ "role" $role "namespace" . "name" (print $role.fullName "-placeholders") "rules" (include "lastcall.placeholderRules" .)) }}
+{{- /* What does not exist yet cannot be named. */}}
+{{- $lease := include "lastcall.rules" ($.Files.Get "permissions.yaml" | fromYaml).lease | fromJsonArray | first }}
+{{- $named := merge (dict "verbs" (without $lease.verbs "create") "resourceNames" (list $role.fullName)) $lease }}
+{{ include "lastcall.grant" (dict "root" $ "role" $role "namespace" $.Release.Namespace "rules" (list (merge (dict "verbs" (list "create")) $lease) $named)) }}
 {{- end }}
 {{- end }}

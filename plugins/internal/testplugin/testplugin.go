@@ -73,7 +73,7 @@ type Seen struct {
 // Probe reports what a call gives it, and uses what a call offers.
 func Probe() *sdk.Action {
 	return sdk.Define(sdk.Definition[probeConfig, Seen]{
-		Name: "probe", Summary: "Probes the call.", Doc: "More *words*.", Timeout: 7 * time.Second, Traits: sdk.NeedsNode | engine.GivesWay,
+		Name: "probe", Summary: "Probes the call.", Doc: "More *words*.", Timeout: 7 * time.Second, Traits: sdk.NeedsNode | engine.Waits,
 		Validate: func(c probeConfig) (err error) {
 			for i, item := range c.Items {
 				if item.Name != "good" {

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/internal/kube"
-	"github.com/lastcall-dev/lastcall/internal/kube/kubetest"
+	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
 
 // Kubelet stands in for the kubelets of all nodes. It runs no containers: it

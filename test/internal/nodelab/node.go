@@ -20,8 +20,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lastcall-dev/lastcall/internal/standin/imds"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	"github.com/lastcall-dev/lastcall/test/standin/imds"
 )
 
 const (

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/builtin"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/copycmd"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/doctorcmd"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/drillcmd"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/importcmd"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/initcmd"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/plancmd"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/plugincmd"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/statuscmd"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/testcmd"
+	"github.com/lastcall-dev/lastcall/internal/deps"
+)
+
+func newApp() *cli.App {
+	return cli.App{Version: buildVersion(), Wire: builtin.Wire}.With(&deps.Deps{})
+}
+
+func commands(app *cli.App) *cobra.Command {
+	root := app.Root()
+	root.AddCommand(
+		plancmd.Command(app),
+		drillcmd.Trigger(app),
+		drillcmd.Retry(),
+		drillcmd.Restore(),
+		statuscmd.Command(),
+		doctorcmd.Command(app),
+		plugincmd.Command(),
+		copycmd.Command(),
+		testcmd.Command(app),
+		initcmd.Command(app),
+		importcmd.Command(app),
+	)
+	return root
+}

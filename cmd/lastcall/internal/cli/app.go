@@ -1,0 +1,140 @@
+// Package cli holds what lastcall's commands share, and the small commands.
+// The larger ones have packages of their own below it.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/pipelines"
+	"github.com/lastcall-dev/lastcall/plugins/host"
+)
+
+// Builtins are the actions and sources that were compiled in.
+type Builtins struct {
+	Actions []*engine.Action
+	Sources []*engine.SourceType
+	Resolve func(context.Context, engine.Event, *engine.Pipeline) (engine.Event, error)
+}
+
+// App is the program: its built-ins, and what they were made with.
+type App struct {
+	Version string
+	Wire    func(*deps.Deps) Builtins
+	Deps    *deps.Deps
+	Builtins
+}
+
+// With returns the app with built-ins that use these dependencies.
+func (a App) With(d *deps.Deps) *App {
+	a.Deps, a.Builtins = d, a.Wire(d)
+	return &a
+}
+
+// Loaded is a configuration, with the plugins that were started for it. Close it even if it has errors.
+type Loaded struct {
+	// Config is nil if the diagnostics hold an error.
+	*pipelines.Config
+	Diagnostics pipelines.Diagnostics
+	plugins     *host.Host
+}
+
+// Close stops the plugins.
+func (l *Loaded) Close() {
+	if l.plugins != nil {
+		l.plugins.Close()
+	}
+}
+
+// Read reads a configuration against the built-ins, and starts no plugins of itself.
+// Of the options it sets the actions and the sources.
+func (a *App) Read(ctx context.Context, paths []string, options pipelines.Options) *Loaded {
+	options.Actions, options.Sources = a.Actions, a.Sources
+	config, diagnostics := pipelines.Load(ctx, paths, options)
+	return &Loaded{Config: config, Diagnostics: diagnostics}
+}
+
+// Load is [App.Read] with the plugin callbacks set, so that it starts the configuration's plugins.
+// Plugins report to the Log and Health of Deps, where those are set.
+func (a *App) Load(ctx context.Context, paths []string, options pipelines.Options) *Loaded {
+	return a.load(ctx, paths, options, func(engine.Role) *App { return a })
+}
+
+func (a *App) load(ctx context.Context, paths []string, options pipelines.Options, forRole func(engine.Role) *App) *Loaded {
+	var plugins *host.Host
+	options.ForRole = func(role engine.Role) ([]*engine.Action, []*engine.SourceType) {
+		app := forRole(role)
+		plugins = host.New(app.Deps.Log, app.Deps.Health)
+		return app.Actions, app.Sources
+	}
+	options.LatePlugin = func(plugin, action string) *engine.Action { return plugins.Late(plugin, action) }
+	options.OpenPlugin = func(ctx context.Context, p pipelines.Plugin) ([]*engine.Action, error) {
+		return plugins.Open(ctx, spec(p))
+	}
+	l := a.Read(ctx, paths, options)
+	l.plugins = plugins
+	return l
+}
+
+// LoadFunc is [App.Load], or something that stands for it.
+type LoadFunc func(ctx context.Context, paths []string, options pipelines.Options) *Loaded
+
+// NoPluginsFlag adds --no-plugins to a command, and returns a loader that heeds it.
+func (a *App) NoPluginsFlag(cmd *cobra.Command) LoadFunc {
+	none := cmd.Flags().Bool("no-plugins", false, "start no plugins, and leave their steps' settings unchecked")
+	return func(ctx context.Context, paths []string, options pipelines.Options) *Loaded {
+		if *none {
+			return a.Read(ctx, paths, options)
+		}
+		return a.Load(ctx, paths, options)
+	}
+}
+
+func spec(p pipelines.Plugin) host.Spec {
+	s := host.Spec{Name: p.Name, Command: p.Command, SHA256: p.SHA256, StartTimeout: p.StartTimeout, Redact: p.Redact}
+	s.ReadEnv = func() (list []string, err error) {
+		env, err := p.ReadEnv()
+		for _, name := range slices.Sorted(maps.Keys(env)) {
+			list = append(list, name+"="+env[name])
+		}
+		return list, err
+	}
+	return s
+}
+
+// Inspect loads a configuration away from where it runs, so that its secrets
+// may be missing. It prints errors to w, and fails if there are any.
+func (a *App) Inspect(ctx context.Context, paths []string, w io.Writer) (*Loaded, error) {
+	l := a.Load(ctx, paths, pipelines.Options{Validating: true})
+	if err := l.Diagnostics.Err(); err != nil {
+		l.Close()
+		fmt.Fprintln(w, err)
+		return nil, ErrReported
+	}
+	return l, nil
+}
+
+// Source returns the built-in source of this name, or nil.
+func (a *App) Source(name string) *engine.SourceType {
+	if i := slices.IndexFunc(a.Sources, func(s *engine.SourceType) bool { return s.Name == name }); i >= 0 {
+		return a.Sources[i]
+	}
+	return nil
+}
+
+// CloudSource returns the agent's source for a provider, or nil.
+func (a *App) CloudSource(provider string) *engine.SourceType {
+	if i := slices.IndexFunc(a.Sources, func(s *engine.SourceType) bool {
+		return s.Role == engine.Agent && s.Provider == provider && provider != ""
+	}); i >= 0 {
+		return a.Sources[i]
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/daemon"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/detect"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/telemetry"
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/pipelines"
+)
+
+type runFlags struct {
+	config                  *[]string
+	cluster                 *Cluster
+	nodeName, listen, lease string
+	logFormat, logLevel     string
+	dryRun                  bool
+}
+
+func (a *App) runCommand() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Watch for termination notices, and run their pipelines",
+		Long: `Watch for termination notices, and run their pipelines.
+
+The sources decide the role. With imds, gce or azure this is an agent for the
+node that it runs on. With sqs, nodeAge or nodeCondition it is a controller for
+the whole cluster, and its replicas elect a leader. With no sources it finds out
+which cloud it is on, and with no pipelines it uses the default ones.`,
+		Example: `  # An agent with the default pipelines
+  lastcall run --node-name "$NODE_NAME"
+
+  # Log what each step would do, and change nothing
+  lastcall run --config /etc/lastcall --dry-run`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.run(cmd, f) },
+	}
+	f.config, f.cluster = ConfigFlag(cmd), ClusterFlags(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&f.nodeName, "node-name", "", "the Node that this process runs on (default: $NODE_NAME)")
+	flags.StringVar(&f.listen, "listen", ":9746", `the address for /metrics, /healthz and /readyz; "" for none`)
+	flags.StringVar(&f.lease, "lease-name", "lastcall", "the Lease, in $POD_NAMESPACE, through which a controller's replicas elect a leader")
+	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
+	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "log what each step would do, and change nothing")
+	Complete(cmd, "log-format", "text", "json")
+	Complete(cmd, "log-level", "debug", "info", "warn", "error")
+	return cmd
+}
+
+func (a *App) run(cmd *cobra.Command, f runFlags) error {
+	ctx := cmd.Context()
+	queue := telemetry.NewLogQueue(cmd.ErrOrStderr())
+	log, err := telemetry.NewLogger(queue, f.logFormat, f.logLevel)
+	if err != nil {
+		return err
+	}
+	defer queue.Start(func(lines int64) { log.Warn("log lines were dropped, as the log was not being read", "lines", lines) })()
+	// Otherwise the first line after the log's reader has gone would end the process.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	telemetry.RouteLibraries(log)
+
+	// Faults in the configuration come first: they can be mended without a cluster.
+	client, namespace, noCluster := f.cluster.Connect()
+	base := daemon.Located(deps.Deps{Log: log, Kube: client, DryRun: f.dryRun}, f.nodeName, namespace)
+	var noNode error
+	if base.NodeName == "" {
+		noNode = errors.New("an agent must know its Node: pass --node-name, or set NODE_NAME from the pod's spec.nodeName")
+	}
+	app := a.With(&base)
+	var process *daemon.Daemon
+	config := a.load(ctx, *f.config, pipelines.Options{DetectSource: func(ctx context.Context) (pipelines.Source, error) {
+		if err := cmp.Or(noCluster, noNode); err != nil {
+			return pipelines.Source{}, err
+		}
+		return app.detectSource(ctx)
+	}}, func(role engine.Role) *App {
+		if noCluster == nil {
+			process = daemon.New(ctx, base, role, a.Version, f.lease)
+			app = a.With(process.Deps)
+		}
+		return app
+	})
+	if process != nil {
+		defer process.Telemetry.Shutdown(ctx)
+	}
+	defer config.Close()
+	if err := logDiagnostics(log, config.Diagnostics); err != nil {
+		return fmt.Errorf("the configuration cannot be used:\n%w", err)
+	}
+	if noCluster != nil || noNode != nil && config.Role == engine.Agent {
+		return cmp.Or(noCluster, noNode)
+	}
+	log.Info("starting", "version", a.Version, "role", config.Role, "dryRun", f.dryRun)
+	return process.Run(ctx, config.Config, app.Resolve, f.listen)
+}
+
+func logDiagnostics(log *slog.Logger, diagnostics pipelines.Diagnostics) error {
+	for _, diagnostic := range diagnostics {
+		if diagnostic.Warning {
+			log.Warn(diagnostic.String())
+		}
+	}
+	return diagnostics.Err()
+}
+
+// detectSource returns the source for the cloud that Deps.NodeName is on. The
+// Node's provider ID tells without a guess; failing that, the metadata services are asked.
+func (a *App) detectSource(ctx context.Context) (pipelines.Source, error) {
+	brief, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if node, err := a.Deps.Kube.Nodes().Get(brief, a.Deps.NodeName); err == nil {
+		if source := a.CloudSource(kube.InstanceOf(node).Provider); source != nil {
+			return pipelines.Source{Type: source}, nil
+		}
+	}
+	name, err := detect.Cloud(ctx)
+	return pipelines.Source{Type: a.Source(name)}, err
+}

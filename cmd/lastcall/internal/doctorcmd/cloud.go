@@ -1,0 +1,176 @@
+package doctorcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/handlers"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/sample"
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/awsx"
+	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/record"
+)
+
+func (e *exam) sources(ctx context.Context) {
+	if len(e.handler.Sources) == 0 {
+		e.add(skipped, "source", "none is configured, and no Node's provider ID names a cloud, so the agent looks for one when it starts", "name one under sources")
+	}
+	for _, configured := range e.handler.Sources {
+		name := "source " + configured.Type.Name
+		// Opening it also tells the actions its settings.
+		source, err := configured.Type.Open(configured.Settings)
+		switch {
+		case configured.Type.Role == engine.Agent && e.app.Deps.NodeName == "":
+			e.add(skipped, name, "a metadata service answers only on its own node", e.inPod())
+		case handlers.Unresolved(configured.Settings):
+			e.add(skipped, name, "some of its settings are known only in the pod", e.inPod())
+		case slices.ContainsFunc(configured.Type.Permissions, onCloud) && !e.reachesAWS(ctx):
+			e.add(skipped, name, "it needs AWS credentials", "")
+		default:
+			if err == nil {
+				brief, cancel := context.WithTimeout(ctx, checkTimeout)
+				err = source.Check(brief)
+				cancel()
+			}
+			if err != nil {
+				e.fault(name, err, cmp.Or(sourceFixes[configured.Type.Name], "correct the source's settings as that says"))
+			} else {
+				e.add(passed, name, "it answers", "")
+			}
+		}
+	}
+}
+
+var sourceFixes = map[string]string{
+	"imds":  "run the agent on the host's network, or raise the instance's metadata hop limit to 2; the metadata service must be enabled",
+	"gce":   "run the agent on the host's network, since Workload Identity hides the VM's metadata from other pods",
+	"azure": "let the agent reach the instance metadata service, on the host's network if a policy blocks it for pods",
+	"sqs":   "check queueURL, and that the queue is in reach and in the account of these credentials",
+}
+
+// fault reports a call that failed.
+func (e *exam) fault(name string, err error, fix string) {
+	denied, ok := errors.AsType[*awsx.DeniedError](err)
+	if !ok {
+		e.add(failed, name, err.Error(), fix)
+		return
+	}
+	// Each of many groups would say the same.
+	if slices.Contains(e.denied, denied.Permission) {
+		return
+	}
+	switch e.denied = append(e.denied, denied.Permission); {
+	case e.handler.Installed != nil:
+		e.add(skipped, name, "your own AWS credentials lack "+denied.Permission+", which says nothing of the handler's", e.inPod())
+	default:
+		e.add(failed, name, err.Error(), "allow "+denied.Permission+" in the policy of the handler's IAM role")
+	}
+}
+
+// reachesAWS looks for credentials, and reports on them, the first time that a check needs them.
+func (e *exam) reachesAWS(ctx context.Context) bool {
+	const name = "AWS credentials"
+	if e.awsReady != nil {
+		return *e.awsReady
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	err := e.app.Deps.AWS.FetchCredentials(ctx)
+	e.awsReady = new(err == nil)
+	switch away := e.app.Deps.NodeName == "" && e.app.Deps.PodName == ""; {
+	case err != nil && away:
+		e.add(skipped, name, "this machine has no AWS credentials or region, so AWS is not asked", "set AWS_PROFILE and AWS_REGION, or: "+e.inPod())
+	case err != nil:
+		e.add(failed, name, err.Error(), "give the service account an IAM role, with IRSA or EKS Pod Identity, or take out the pipelines that call AWS")
+	case away:
+		e.add(passed, name, "AWS is asked with this machine's, which may differ from the handler's", "")
+	default:
+		e.add(passed, name, "found", "")
+	}
+	return err == nil
+}
+
+// cloudSteps tries the calls that the actions' plans make, each action once.
+func (e *exam) cloudSteps(ctx context.Context) {
+	for _, action := range e.app.Actions {
+		// The steps of a lifecycle hook are tried with the hook.
+		if !slices.ContainsFunc(action.Permissions, onCloud) || action.Traits.Has(engine.Endless|engine.CompletesHook) {
+			continue
+		}
+		for _, p := range e.handler.Pipelines {
+			steps := slices.Concat(p.Steps, p.Finally)
+			if i := slices.IndexFunc(steps, func(s engine.Step) bool { return s.Action.Name == action.Name }); i >= 0 {
+				e.cloudStep(ctx, p, steps[i])
+				break
+			}
+		}
+	}
+	if e.awsReady == nil {
+		return
+	}
+	var untried []string
+	for _, source := range e.handler.Sources {
+		untried = append(untried, awsWrites(source.Type.Permissions)...)
+	}
+	for _, step := range e.handler.Steps {
+		untried = append(untried, awsWrites(step.Action.Permissions)...)
+	}
+	if slices.Sort(untried); len(untried) > 0 {
+		e.add(skipped, "AWS writes", "these cannot be tried without using them: "+strings.Join(slices.Compact(untried), ", "), "look for them in the IAM role's policy")
+	}
+}
+
+func (e *exam) cloudStep(ctx context.Context, p *engine.Pipeline, step engine.Step) {
+	name := step.Action.Name
+	i := slices.IndexFunc(e.nodes, func(node *corev1.Node) bool {
+		return kube.InstanceOf(node).Provider != "" && (p.NodeSelector == nil || p.NodeSelector(node.Labels))
+	})
+	if i < 0 {
+		e.add(skipped, name, fmt.Sprintf("pipeline %s has no node on a cloud to try it for", p.Name), "")
+		return
+	}
+	node := e.nodes[i]
+	switch provider := kube.InstanceOf(node).Provider; {
+	case provider == awsx.Provider && !e.reachesAWS(ctx):
+		e.add(skipped, name, "it needs AWS credentials", "")
+		return
+	case provider != awsx.Provider && e.app.Deps.NodeName == "":
+		e.add(skipped, name, "its credentials come from the node's metadata service", e.inPod())
+		return
+	}
+	event := sample.Request{Type: p.Events[0]}.Event(e.app.Sources, node, e.source(p.Events[0]), time.Now())
+	plan, err := planStep(ctx, *p, step.Name, event, node)
+	switch {
+	case errors.Is(err, errUnresolved):
+		e.add(skipped, name, err.Error(), e.inPod())
+	case err != nil:
+		e.fault(name, err, fmt.Sprintf("check the settings of step %s in pipeline %s, and the cloud permissions that \"lastcall actions %s\" and the manual list", step.Name, p.Name, name))
+	case len(plan.Warnings) > 0:
+		e.add(warned, name, strings.Join(plan.Warnings, "\n"), fmt.Sprintf("check the settings of step %s in pipeline %s", step.Name, p.Name))
+	default:
+		e.add(passed, name, fmt.Sprintf("for node %s it would %s", node.Name, plan.Summary), "")
+	}
+}
+
+var errUnresolved = errors.New("some of its settings are known only in the pod")
+
+// planStep asks one step for its plan, whatever its condition.
+func planStep(ctx context.Context, p engine.Pipeline, name string, event engine.Event, node *corev1.Node) (engine.Plan, error) {
+	p.Steps, p.Finally = slices.Concat(p.Steps, p.Finally), nil
+	for i := range p.Steps {
+		p.Steps[i].If = nil
+	}
+	step := p.Preview(ctx, event, record.NodeOf(node), func(step *engine.Step, _ bool) bool { return step.Name == name }).Steps[0]
+	if handlers.Unresolved(step.Settings) {
+		return engine.Plan{}, errUnresolved
+	}
+	return step.Plan, step.Err
+}

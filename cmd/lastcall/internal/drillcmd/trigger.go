@@ -1,0 +1,171 @@
+package drillcmd
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/sample"
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
+	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/pipelines"
+)
+
+const (
+	drillSource = "drill"
+	// longestNotice stands in for a usual notice of weeks, which nobody would sit through.
+	longestNotice = time.Hour
+)
+
+type drill struct {
+	request                   *sample.Request
+	sources                   []*engine.SourceType
+	role                      engine.Role
+	yes, destructive, restore bool
+}
+
+// Trigger returns the trigger command.
+func Trigger(app *cli.App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "trigger NODE --event TYPE",
+		Short: "Run a real drill on one node",
+		Long: `Run a real drill on one node: the installed agent or controller handles a made-up
+event as it would a true one, so pods are evicted and webhooks are called. It
+shows live progress, and the waterfall at the end. A drill starts at once,
+whatever the pipeline's startBefore.
+
+Steps that would end the instance or delete its Node are skipped, unless
+--destructive is passed. The node stays as the drill leaves it until "lastcall
+restore". The exit status is 0 only if the run succeeds.`,
+		Example: `  lastcall trigger ip-10-0-3-17 --event spot-interruption
+
+  # From a script: a shorter notice, and the node put back afterwards
+  lastcall trigger ip-10-0-3-17 --event spot-interruption --deadline 45s --yes --restore -o json`,
+	}
+	d := &drill{request: sample.Flags(cmd), sources: app.Sources}
+	sample.Choice(cmd, &d.role, "role", "who runs the drill, if not the first with a pipeline for it", engine.Agent, engine.Controller)
+	cmd.Flags().BoolVarP(&d.yes, "yes", "y", false, "do not ask for confirmation")
+	cmd.Flags().BoolVar(&d.destructive, "destructive", false, "also run the steps that end the instance or delete its Node")
+	cmd.Flags().BoolVar(&d.restore, "restore", false, "end the drill and undo its changes once the run is over")
+	cmd.MarkFlagsMutuallyExclusive("destructive", "restore")
+	return nodeCommand(cmd, d.run)
+}
+
+func (d *drill) run(ctx context.Context, s *session) error {
+	node, err := s.client.Node(ctx, s.node)
+	if err != nil {
+		return err
+	}
+	if err := d.confirm(ctx, s, node); err != nil {
+		return err
+	}
+	f := newFollower(ctx, s)
+	defer f.close()
+	if ctx.Err() != nil {
+		return errNotStarted
+	}
+	id := strings.ToLower(rand.Text()[:20])
+	err = s.amend(ctx, func(current *corev1.Node, stored *engine.Record) error {
+		if current.UID != node.UID {
+			return fmt.Errorf("node %s was replaced just now; run the command again", s.node)
+		}
+		if slices.ContainsFunc(stored.Runs, func(r engine.RunRecord) bool { return r.Live() && r.Event.Drill && r.Event.Type == d.request.Type }) {
+			return fmt.Errorf(`node %[1]s has a %[2]s drill already: see "lastcall status %[1]s", and end it with "lastcall restore %[1]s"`, s.node, d.request.Type)
+		}
+		event := d.event(current, s.client.Now())
+		f.run = engine.RunRecord{
+			ID: id, Event: event, Seen: event.NoticeTime, For: d.role, Destructive: d.destructive,
+			Notices: []engine.Notice{{Source: drillSource, Deadline: event.Deadline}},
+		}
+		stored.Runs = append(stored.Runs, f.run)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	s.say("Started a %s drill on %s.", d.request.Type, s.node)
+
+	err = f.follow(ctx, request{
+		taken: func(run *engine.RunRecord) bool { return run.Owner != "" },
+		takeBack: func(stored *engine.Record, _ *engine.RunRecord) {
+			stored.Runs = slices.DeleteFunc(stored.Runs, func(run engine.RunRecord) bool { return run.ID == id })
+		},
+	})
+	if errors.Is(err, errUntaken) {
+		return d.untaken(s)
+	}
+	if err != nil {
+		return err
+	}
+	return f.conclude(ctx, d.restore)
+}
+
+func (d *drill) event(node *corev1.Node, now time.Time) engine.Event {
+	event := d.request.Event(d.sources, node, pipelines.Source{}, now)
+	event.Drill, event.Source, event.Description = true, drillSource, "a drill, started with lastcall trigger"
+	if latest := event.NoticeTime.Add(longestNotice); d.request.Deadline == nil && event.Deadline.After(latest) {
+		event.Deadline = latest
+	}
+	return event
+}
+
+var errNotStarted = errors.New("no drill was started")
+
+func (d *drill) confirm(ctx context.Context, s *session, node *corev1.Node) error {
+	if d.yes {
+		return nil
+	}
+	if !humanize.IsTerminal(s.in) {
+		return errors.New("a drill really evicts the node's pods, and there is no terminal to ask on: pass --yes")
+	}
+	pods := "its pods"
+	if all, err := s.client.Pods("").List(ctx, placement.OnNode(s.node)); err == nil {
+		pods = "its " + humanize.Count(len(all), "pod")
+	}
+	s.say("This runs the %s pipeline on %s for real, and may evict %s.", d.request.Type, s.node, pods)
+	if event := d.event(node, time.Now()); !event.Deadline.IsZero() {
+		s.say("To meet the deadline of %s it may delete pods in spite of their disruption budgets.", humanize.Duration(event.Deadline.Sub(event.NoticeTime)))
+	}
+	if d.destructive {
+		s.say("With --destructive it may also terminate the instance and delete the Node, which cannot be undone.")
+	}
+	fmt.Fprint(s.progress, "Go on? [y/N] ")
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(s.in).ReadString('\n') // no answer is no
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case <-ctx.Done():
+		fmt.Fprintln(s.progress)
+	case word := <-answer:
+		if word == "y" || word == "yes" {
+			return nil
+		}
+	}
+	return errNotStarted
+}
+
+func (d *drill) untaken(s *session) error {
+	who := "no agent runs on the node and no controller leads"
+	switch d.role {
+	case engine.Agent:
+		who = "no agent runs on the node"
+	case engine.Controller:
+		who = "no controller leads"
+	}
+	return fmt.Errorf(`no handler took up the drill within %s, so it was taken back and the node is unchanged. Likely causes:
+  - no pipeline matches: see "lastcall plan %s --event %s"
+  - %s: see "lastcall doctor"
+  - the handler runs with --dry-run, which ignores drills`, s.wait, s.node, d.request.Type, who)
+}

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/builtin"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/daemon"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/leader"
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/pipelines"
+)
+
+var builtins = builtin.Wire(&deps.Deps{})
+
+// rule is a Kubernetes permission as the chart reads it.
+type rule struct {
+	Resource      string
+	Verbs         []string `yaml:",flow"`
+	If            string   `yaml:",omitempty"`
+	NamespaceFrom string   `yaml:"namespaceFrom,omitempty"`
+	PlanOnly      bool     `yaml:"planOnly,omitempty"`
+}
+
+// defaultPipeline is as much of one as its permissions depend on.
+type defaultPipeline struct {
+	Name   string
+	Events []string `yaml:",flow"`
+	Steps  []struct {
+		Uses string
+		With map[string]any `yaml:",omitempty"`
+	} `yaml:",flow"`
+	DrainOnRebalance bool `yaml:"drainOnRebalance,omitempty"`
+}
+
+func rules(permissions ...engine.Permission) (all []rule) {
+	for _, p := range permissions {
+		if p.API == "Kubernetes" {
+			all = append(all, rule{p.Resource, p.Verbs, p.If, p.NamespaceFrom, p.PlanOnly})
+		}
+	}
+	return all
+}
+
+func writeChartPermissions() error {
+	table := struct {
+		Always, Lease    []rule
+		Actions, Sources map[string][]rule
+		Defaults         map[string][]defaultPipeline
+	}{rules(daemon.Permissions...), rules(leader.Permission), map[string][]rule{}, map[string][]rule{}, map[string][]defaultPipeline{}}
+	for _, action := range builtins.Actions {
+		table.Actions[action.Name] = rules(action.Permissions...)
+	}
+	for _, source := range builtins.Sources {
+		table.Sources[source.Name] = rules(source.Permissions...)
+		files := pipelines.Defaults([]pipelines.Source{{Type: source}})
+		if slices.Contains(source.Events, engine.RebalanceRecommendation) {
+			name := "examples/rebalance-drain" + strings.TrimSuffix("-"+string(source.Role), "-agent") + ".yaml"
+			data, _ := fs.ReadFile(pipelines.Shipped(), name) // embedded, so it is there
+			files = append(files, pipelines.File{Name: name, Data: data})
+		}
+		for _, file := range files {
+			var config struct{ Pipelines []defaultPipeline }
+			if err := yaml.Unmarshal(file.Data, &config); err != nil {
+				return fmt.Errorf("reading %s: %w", file.Name, err)
+			}
+			config.Pipelines[0].DrainOnRebalance = strings.HasPrefix(file.Name, "examples/")
+			table.Defaults[source.Name] = append(table.Defaults[source.Name], config.Pipelines[0])
+		}
+	}
+	return writeYAML("chart/permissions.yaml", notice+"# What each built-in needs of the API server, and the steps of each source's default pipelines.\n", table)
+}
+
+// marked is a list in a cloud template, which is both YAML and HCL. Its comment names a kind of resource, and perhaps an optional action.
+var marked = regexp.MustCompile(`\[[^\[\]\n]*\]( # generated: (.+))`)
+
+func writeIAM() error {
+	lists := map[string][]string{}
+	add := func(option string, permissions []engine.Permission) {
+		for _, p := range permissions {
+			if key := cmp.Or(p.Resource, "any") + option; p.API == "AWS" {
+				lists[key] = append(lists[key], p.Verbs...)
+			}
+		}
+	}
+	for _, source := range builtins.Sources {
+		add("", source.Permissions)
+	}
+	for _, action := range builtins.Actions {
+		if action.Name == "elb.deregister" || action.Name == "instance.terminate" {
+			add(" for "+action.Name, action.Permissions)
+		} else {
+			add("", action.Permissions)
+		}
+	}
+	for _, path := range []string{"aws/cloudformation.yaml", "aws/terraform/iam.tf"} {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return err
+		}
+		granted := map[string]bool{}
+		text := marked.ReplaceAllStringFunc(string(data), func(line string) string {
+			parts := marked.FindStringSubmatch(line)
+			verbs := slices.Compact(slices.Sorted(slices.Values(lists[parts[2]])))
+			for _, verb := range verbs {
+				granted[verb] = true
+			}
+			return `["` + strings.Join(verbs, `", "`) + `"]` + parts[1]
+		})
+		for key, verbs := range lists {
+			if slices.ContainsFunc(verbs, func(verb string) bool { return !granted[verb] }) {
+				return fmt.Errorf("%s needs a statement whose actions are marked %q", path, "# generated: "+key)
+			}
+		}
+		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
+}

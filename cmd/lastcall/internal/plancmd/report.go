@@ -1,0 +1,86 @@
+package plancmd
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/lastcall-dev/lastcall/engine"
+)
+
+// verdict is a plan in one word.
+type verdict string
+
+const (
+	fits      verdict = "fits"
+	atRisk    verdict = "at-risk"
+	unknown   verdict = "unknown"
+	unhandled verdict = "unhandled"
+)
+
+// report is the plan for one node.
+type report struct {
+	Node    string  `json:"node"`
+	Verdict verdict `json:"verdict"`
+	// Reasons explain any verdict but fits.
+	Reasons       []string     `json:"reasons"`
+	Configuration string       `json:"configuration"`
+	Role          engine.Role  `json:"role,omitempty"`
+	Event         engine.Event `json:"event"`
+	Pipeline      string       `json:"pipeline,omitempty"`
+	// Passed has the pipelines for this type of event that did not match.
+	Passed []engine.Mismatch `json:"passedOver"`
+	Notes  []string          `json:"notes"`
+	// Window is the time that the steps have, and Takes the most that they are known to need.
+	Window seconds    `json:"windowSeconds"`
+	Takes  seconds    `json:"takesSeconds"`
+	Steps  []stepPlan `json:"steps"`
+
+	// drained adds up the forecasts of the drains.
+	drained forecast
+}
+
+type stepPlan struct {
+	Name       string          `json:"name"`
+	Action     string          `json:"action"`
+	Background bool            `json:"background,omitempty"`
+	Finally    bool            `json:"finally,omitempty"`
+	Skipped    string          `json:"skipped,omitempty"`
+	Settings   json.RawMessage `json:"settings,omitempty"`
+	engine.Plan
+	Starts   seconds `json:"startsAfterSeconds"`
+	Duration seconds `json:"takesSeconds"`
+	// Error is why there is no plan.
+	Error string `json:"error,omitempty"`
+}
+
+// forecast is the part of a drain's data that decides verdicts and ranks.
+type forecast struct {
+	Pods    int      `json:"pods"`
+	Blocked []string `json:"blocked"`
+	Budgets []string `json:"budgets"`
+	Cut     []string `json:"cut"`
+	Down    []string `json:"down"`
+}
+
+func (f *forecast) add(other forecast) {
+	f.Pods += other.Pods
+	f.Blocked, f.Budgets = append(f.Blocked, other.Blocked...), append(f.Budgets, other.Budgets...)
+	f.Cut, f.Down = append(f.Cut, other.Cut...), append(f.Down, other.Down...)
+}
+
+// seconds is a duration that programs read as a whole number.
+type seconds time.Duration
+
+func (s seconds) MarshalJSON() ([]byte, error) {
+	return json.Marshal(int64(time.Duration(s).Round(time.Second) / time.Second))
+}
+
+func (r *report) passes() bool { return r.Verdict == fits }
+
+// object lowers the verdict. A known risk outweighs a doubt, and neither matters if nothing would run.
+func (r *report) object(v verdict, reason string) {
+	if r.Verdict != unhandled && (r.Verdict != atRisk || v == unhandled) {
+		r.Verdict = v
+	}
+	r.Reasons = append(r.Reasons, reason)
+}
