@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -96,9 +97,14 @@ func render(t *testing.T, values string) objects {
 	return decode(t, succeed(t, template(t, values)))
 }
 
+// installing makes releases take turns, since the first to need the placeholders' PriorityClass makes it for all.
+var installing sync.Mutex
+
 // install installs or upgrades the test's release, in its namespace, and returns what helm applied.
 func install(t *testing.T, l *lab.Lab, values string) objects {
 	t.Helper()
+	installing.Lock()
+	defer installing.Unlock()
 	var release struct{ Manifest string }
 	out := succeed(t, helm(t, values, "upgrade", "--install", "--output=json", "--kubeconfig", l.Admin.Kubeconfig, "--namespace", l.Namespace, l.Namespace))
 	lab.Check(t, json.Unmarshal([]byte(out), &release))

@@ -80,7 +80,8 @@ func TestRetryTakesAHeldRunToItsEnd(t *testing.T) {
 	pod := a.Pod(lab.PodSpec{Node: a.node})
 	a.hook.Script(lab.Reply{Status: 500}, lab.Reply{Status: 503})
 	a.start(lab.HandlerOptions{Config: operateGated})
-	a.spotIn(9 * time.Minute)
+	// Within ten minutes of the deadline, the drain would go ahead in spite of the gate.
+	a.spotIn(20 * time.Minute)
 	awaitRun(t, a.Lab, a.node, engine.SpotInterruption, inState(engine.StateHeld))
 
 	a.operate("status").exits(1, a.node, "held (failure)", "lastcall retry")
