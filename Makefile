@@ -8,7 +8,7 @@ PKG ?= ./...
 ARGS ?=
 
 .DEFAULT_GOAL := help
-.PHONY: help build tools test test-nodes lint generate check-generated demo demo-cluster demo-nodes bench soak
+.PHONY: help build tools test test-nodes lint generate check-generated check-api demo demo-cluster demo-nodes bench soak
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -40,6 +40,10 @@ generate: ## Rewrite the generated files
 check-generated: ## Fail if a generated file is stale or go.mod is untidy
 	@hack/tools.sh proto helm python
 	$(PINNED) hack/check-generated.sh
+
+check-api: ## Fail if the released Go API is broken
+	@hack/tools.sh api
+	$(PINNED) hack/check-api.sh
 
 demo: ## Play a spot interruption on an in-memory cluster; needs only Go
 	go run ./test/demo $(ARGS)

@@ -109,6 +109,7 @@ install_moto() { from_conda moto moto_server moto flask flask-cors; }
 install_helm() { from_conda helm helm kubernetes-helm; }
 install_cfn() { from_conda cfn cfn-lint cfn-lint; }
 install_tofu() { from_conda tofu tofu opentofu; }
+install_api() { from_go golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f; }
 install_lint() { from_conda lint golangci-lint golangci-lint=2.12; }
 
 install_proto() {
@@ -123,7 +124,7 @@ install_python() {
     { conda_env python python grpcio grpcio-tools protobuf && ln -sf "$tools/python/bin/python3" "$bin/python3-grpc"; }
 }
 
-(($#)) || set -- cluster imds moto helm cfn tofu python debian lint proto
+(($#)) || set -- cluster imds moto helm cfn tofu python debian lint api proto
 missing=()
 for group; do
   if ! declare -F "install_$group" >/dev/null; then

@@ -1,0 +1,3 @@
+preset: aws
+drainOnRebalance: true
+deregisterLoadBalancers: true

@@ -1,0 +1,30 @@
+package e2e_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/test/internal/lab"
+)
+
+func TestPluginBuiltFromTheReleasedSDKRuns(t *testing.T) {
+	source := t.TempDir()
+	if out, err := exec.CommandContext(t.Context(), filepath.Join(lab.Root(), "hack", "released.sh"), source).CombinedOutput(); err != nil {
+		t.Skipf("%v: %s", err, out)
+	}
+	lab.Check(t, os.CopyFS(filepath.Join(source, "greeter"), os.DirFS("testdata/released-plugin")))
+	program := filepath.Join(source, "plugin")
+	if out, err := exec.CommandContext(t.Context(), "go", "-C", source, "build", "-o", program, "./greeter").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	t.Parallel()
+	r := newPluginRig(t)
+	r.start(fmt.Sprintf("command: [%q]", program), "{name: greet, uses: p/greet, with: {greeting: Farewell}, continueOnError: true}")
+	r.awaitReady()
+	r.interrupt(2*time.Minute).expect(t, "greet", engine.Success, "Farewell, "+r.node.Name)
+}
