@@ -155,6 +155,7 @@ func TestValuesThatCannotWorkAreRefused(t *testing.T) {
 		"{preset: gke, drainOnRebalance: true}":           "default pipelines for AWS",
 		"{preset: gke, agent: {sources: {imds: {}}}}":     "gce and imds",
 		"{preset: aks, queue: {url: 'https://q.test'}}":   "only on AWS",
+		"agent: {sources: {sqs: {}}}":                     `"sqs", which is not one of imds`,
 		"queue: {groupTag: prod}":                         "set queue.url",
 		"{preset: aws, agent: {defaultPipelines: false}}": "must not be empty",
 		"monitoring: {alerts: true}":                      "monitoring.podMonitor",

@@ -25,7 +25,7 @@ Users' text is only ever data here, never a Helm template, so its {{ }} and ${ }
 {{- if $own -}}
   {{- $_ := set $sources "controller" $own -}}
 {{- end -}}
-{{- include "lastcall.check" (dict "values" .Values "sources" $sources) -}}
+{{- include "lastcall.check" (dict "values" .Values "sources" $sources "known" (.Files.Get "permissions.yaml" | fromYaml).roles) -}}
 
 {{- $roles := dict -}}
 {{- range $name, $own := $sources -}}
@@ -40,12 +40,19 @@ Users' text is only ever data here, never a Helm template, so its {{ }} and ${ }
 {{- toJson $roles -}}
 {{- end -}}
 
-{{/* Refuses values that could not take effect. It takes {values, sources}. */}}
+{{/* Refuses values that could not take effect. It takes {values, sources, known}. */}}
 {{- define "lastcall.check" -}}
 {{- $v := .values -}}
 {{- $agent := get .sources "agent" | default dict -}}
 {{- $controller := get .sources "controller" | default dict -}}
 {{- $webhook := or $v.webhook.url $v.webhook.existingSecret -}}
+{{- range $role, $known := .known -}}
+  {{- range keys (get $v $role).sources -}}
+    {{- if not (has . $known) -}}
+      {{- fail (printf "%s.sources has %q, which is not one of %s" $role . (join ", " $known)) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
 {{- if not .sources -}}
   {{- fail "there is nothing to install: set agent.enabled, queue.url or controller.sources" -}}
 {{- end -}}

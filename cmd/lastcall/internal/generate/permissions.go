@@ -54,13 +54,14 @@ func writeChartPermissions() error {
 	table := struct {
 		Always, Lease    []rule
 		Actions, Sources map[string][]rule
+		Roles            map[engine.Role][]string
 		Defaults         map[string][]defaultPipeline
-	}{rules(daemon.Permissions...), rules(leader.Permission), map[string][]rule{}, map[string][]rule{}, map[string][]defaultPipeline{}}
+	}{rules(daemon.Permissions...), rules(leader.Permission), map[string][]rule{}, map[string][]rule{}, map[engine.Role][]string{}, map[string][]defaultPipeline{}}
 	for _, action := range builtins.Actions {
 		table.Actions[action.Name] = rules(action.Permissions...)
 	}
 	for _, source := range builtins.Sources {
-		table.Sources[source.Name] = rules(source.Permissions...)
+		table.Sources[source.Name], table.Roles[source.Role] = rules(source.Permissions...), append(table.Roles[source.Role], source.Name)
 		files := pipelines.Defaults([]pipelines.Source{{Type: source}})
 		if slices.Contains(source.Events, engine.RebalanceRecommendation) {
 			name := "examples/rebalance-drain" + strings.TrimSuffix("-"+string(source.Role), "-agent") + ".yaml"
@@ -76,7 +77,7 @@ func writeChartPermissions() error {
 			table.Defaults[source.Name] = append(table.Defaults[source.Name], config.Pipelines[0])
 		}
 	}
-	return writeYAML("chart/permissions.yaml", notice+"# What each built-in needs of the API server, and the steps of each source's default pipelines.\n", table)
+	return writeYAML("chart/permissions.yaml", notice+"# What each built-in needs of the API server, each role's sources, and the steps of each source's default pipelines.\n", table)
 }
 
 // marked is a list in a cloud template, which is both YAML and HCL. Its comment names a kind of resource, and perhaps an optional action.
