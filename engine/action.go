@@ -29,6 +29,10 @@ const (
 	CompletesHook
 	// EditsNode steps only write to the Node, which is quick, and record their own undo with the change.
 	EditsNode
+	// NeedsPod steps can stand only under a drain's eachPod.
+	NeedsPod
+	// SeldomUndone steps are undone only if they have called [Call.NeedsUndo], which spares the others a write.
+	SeldomUndone
 )
 
 // GivesWay is another name for [Waits].
@@ -69,6 +73,8 @@ type Definition[C, O any] struct {
 	Plan func(ctx context.Context, call *Call, config C) (Plan, error)
 	// Needs estimates how long a step that [Drains] will take, or zero if it cannot tell.
 	Needs func(ctx context.Context, call *Call, config C) time.Duration
+	// Ahead runs, for a step that [Drains], beside each earlier step that may take a while.
+	Ahead func(ctx context.Context, call *Call, config C)
 	// Warm is started at boot for each step that uses the action, to fetch
 	// credentials or keep a cache. It may run until ctx ends. Settings that
 	// depend on the event are left out.
@@ -91,6 +97,7 @@ type Action struct {
 	Undo     func(ctx context.Context, call *Call, config json.RawMessage) error
 	Plan     func(ctx context.Context, call *Call, config json.RawMessage) (Plan, error)
 	Needs    func(ctx context.Context, call *Call, config json.RawMessage) time.Duration
+	Ahead    func(ctx context.Context, call *Call, config json.RawMessage)
 	Warm     func(ctx context.Context, config json.RawMessage)
 }
 
@@ -203,6 +210,13 @@ func (d Definition[C, O]) defineOptional(a *Action, s settings[C]) {
 				return 0
 			}
 			return d.Needs(ctx, call, config)
+		}
+	}
+	if d.Ahead != nil {
+		a.Ahead = func(ctx context.Context, call *Call, raw json.RawMessage) {
+			if config, err := s.use(raw); err == nil {
+				d.Ahead(ctx, call, config)
+			}
 		}
 	}
 	if d.Warm != nil {

@@ -13,14 +13,13 @@ import (
 // attempts calls the action until it succeeds or may not be tried again.
 func (t *task) attempts() (outputs json.RawMessage, err error) {
 	r, e, action := t.run, t.run.machine.engine, t.step.Action
-	if action.Undo != nil && !e.options.DryRun {
-		r.machine.change(needsUndo{UndoEntry{Run: r.record.ID, Step: t.step.Name, At: e.now()}})
-		r.awaitSaved(t.ctx, time.Second)
+	if action.Undo != nil && !action.Traits.Has(SeldomUndone) {
+		r.enterUndo(t.ctx, t.step.Name)
 	}
 	if cause := context.Cause(t.ctx); cause != nil && !errors.Is(cause, ErrTimeout) {
 		return nil, cause
 	}
-	call := Call{Step: t.step.Name, IdempotencyKey: t.key(), Started: r.record.Progress.step(t.step.Name).Started, Runner: t}
+	call := Call{Step: t.step.Name, IdempotencyKey: t.key(), Started: t.record().Started, Runner: t, EachPod: t.step.EachPod}
 	e.unlocked(func() {
 		err = retry(t.ctx, t.step.Retries, func(attempt int) error {
 			if t.lacksNode() {
@@ -43,6 +42,13 @@ func (t *task) attempts() (outputs json.RawMessage, err error) {
 	return outputs, err
 }
 
+func (r *run) enterUndo(ctx context.Context, step string) {
+	if e := r.machine.engine; !e.options.DryRun {
+		r.machine.change(needsUndo{UndoEntry{Run: r.record.ID, Step: step, At: e.now()}})
+		r.awaitSaved(ctx, time.Second)
+	}
+}
+
 // lacksNode reports a Node that went between two attempts. Its name may be another machine's by now.
 func (t *task) lacksNode() bool {
 	defer t.lock()()
@@ -51,7 +57,7 @@ func (t *task) lacksNode() bool {
 
 // key is new for each round only where the step says something new: how the round ended.
 func (t *task) key() string {
-	key := stepKey(t.run.record.ID, t.step.Name)
+	key := stepKey(t.run.record.ID, t.id())
 	if round := t.run.record.Progress.Round; round > 0 && !t.share.IsZero() {
 		key += fmt.Sprint("-", round)
 	}

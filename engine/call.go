@@ -29,6 +29,8 @@ type Call struct {
 	// Runner connects the call to its run. Without one, the event's deadline
 	// is the only one, and progress and state go nowhere.
 	Runner Runner
+	// EachPod has the steps that the settings name, for [Call.TakeFor].
+	EachPod []Step
 }
 
 // Runner is the run's side of a [Call]. The Call's methods describe it.
@@ -78,7 +80,8 @@ func (c *Call) Progress(message string) {
 // Remember keeps a small value for later attempts and for Undo, in place of
 // the last one. Call it before the change that it describes. It waits briefly
 // for the value to be stored, and goes on from memory if that fails. The value
-// is stored on the Node, so it must hold no secret; it fails over 16 KiB.
+// is stored on the Node, so it must hold no secret; it fails over 16 KiB,
+// or over 256 bytes in a pod's step.
 func (c *Call) Remember(ctx context.Context, state any) error {
 	encoded, err := json.Marshal(state)
 	if err != nil {
@@ -98,6 +101,14 @@ func (c *Call) Recall(state any) bool {
 	}
 	encoded := c.Runner.Recall()
 	return len(encoded) > 0 && json.Unmarshal(encoded, state) == nil
+}
+
+// NeedsUndo has a [SeldomUndone] step undone if the machine stays. Call it before the change.
+func (c *Call) NeedsUndo(ctx context.Context) {
+	if t, ok := c.Runner.(*task); ok {
+		defer t.lock()()
+		t.run.enterUndo(ctx, c.Step)
+	}
 }
 
 // fixedRunner is the [Runner] of an Undo or a preview, in which nothing moves and nothing is kept.

@@ -94,6 +94,8 @@ type Scope struct {
 	Event Event   `json:"event"`
 	Node  Node    `json:"node"`
 	Run   RunInfo `json:"run"`
+	// Pod is nil, except in the steps under a drain's eachPod.
+	Pod *Pod `json:"pod,omitempty" doc:"The pod, in the steps under a drain's eachPod."`
 	// Steps has every step of the pipeline by name. One that has not run is Skipped.
 	Steps map[string]StepResult `json:"steps,omitempty"`
 }

@@ -39,6 +39,7 @@ const (
 //	secret:"true"    its value is hidden wherever it would be shown
 //	format:"cel"     a CEL condition, checked at load and never a template
 //	format:"selector" a Kubernetes label selector
+//	format:"step"    a list of steps for each pod; a built-in action gets their names, and [Call.EachPod]
 //
 // A [time.Duration] is a duration, a [json.RawMessage] holds anything, and a
 // pointer tells an unset value from a zero one.

@@ -53,6 +53,8 @@ type Step struct {
 	Retries         *int
 	ContinueOnError bool
 	Background      bool
+	// EachPod has the steps that a drain takes for its pods. Their names are unique in the pipeline too.
+	EachPod []Step
 }
 
 // Settings are a step's rendered settings.
@@ -118,6 +120,16 @@ func (p *Pipeline) step(name string) *Step {
 	return nil
 }
 
+// podStep finds a step for each pod by name, and its neighbours.
+func (p *Pipeline) podStep(name string) (*Step, []Step) {
+	for _, drain := range slices.Concat(p.Steps, p.Finally) {
+		if i := slices.IndexFunc(drain.EachPod, func(s Step) bool { return s.Name == name }); i >= 0 {
+			return &drain.EachPod[i], drain.EachPod
+		}
+	}
+	return nil, nil
+}
+
 // drainFrom returns the first drain at or after this index, or nil.
 func (p *Pipeline) drainFrom(index int) *Step {
 	if i := slices.IndexFunc(p.Steps[index:], func(s Step) bool { return s.Action.Traits.Has(Drains) }); i >= 0 {
@@ -143,8 +155,7 @@ func (p *Pipeline) reopen(steps []StepRecord, running []string) []StepRecord {
 	})
 	for i, s := range steps {
 		if step := p.step(s.Name); step != nil && s.failed() && (stops(step) || step.Action.Traits.Has(Drains|Endless)) {
-			// It keeps what it remembered, which its Undo may need.
-			steps[i] = StepRecord{Name: s.Name, StepResult: StepResult{Outcome: Running}, State: s.State}
+			steps[i].reopen()
 		}
 	}
 	return steps

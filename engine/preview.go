@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,6 +47,9 @@ func (p *Pipeline) Preview(ctx context.Context, event Event, node Node, chosen f
 	take := func(limits stepLimits, finally bool) {
 		s := StepPreview{Step: limits.step, Finally: finally, Starts: clock.Sub(now)}
 		if chosen(s.Step, finally) {
+			step := *s.Step
+			step.EachPod = slices.DeleteFunc(slices.Clone(step.EachPod), func(inner Step) bool { return !chosen(&inner, finally) })
+			s.Step = &step
 			s.ask(ctx, scope, w, limits, clock)
 			if out.Steps = append(out.Steps, s); !s.Background {
 				clock = clock.Add(s.Gets)
@@ -74,7 +78,7 @@ func (s *StepPreview) ask(ctx context.Context, scope Scope, w window, limits ste
 	var hide redact.Secrets
 	call := func(step *Step, until time.Time) *Call {
 		runner := fixedRunner{scope: scope, deadlines: Deadlines{Step: until, Hard: w.hard}, hide: &hide}
-		return &Call{Scope: scope, Step: step.Name, IdempotencyKey: scope.Run.ID, Attempt: 1, Started: clock, Log: slog.New(slog.DiscardHandler), Runner: runner}
+		return &Call{Scope: scope, Step: step.Name, IdempotencyKey: scope.Run.ID, Attempt: 1, Started: clock, Log: slog.New(slog.DiscardHandler), Runner: runner, EachPod: step.EachPod}
 	}
 	if w.leavesTime(limits) {
 		limits.drainNeeds = limits.drain.needs(ctx, call(limits.drain, w.steps), &hide)
@@ -91,7 +95,7 @@ func (s *StepPreview) ask(ctx context.Context, scope Scope, w window, limits ste
 	s.Plan.Summary, s.Plan.Data = hide.Text(s.Plan.Summary), hide.JSON(s.Plan.Data)
 	s.Plan.Details, s.Plan.Warnings = hide.Lines(s.Plan.Details), hide.Lines(s.Plan.Warnings)
 	// A drain paces itself, and says in its plan whether it fits.
-	if s.Gets = s.Plan.Takes; !s.Finally && !s.Action.Traits.Has(Drains|Endless) && s.Gets > until.Sub(clock) {
+	if s.Gets = s.Plan.Takes; !s.Finally && !s.Action.Traits.Has(Drains|Endless) && !until.IsZero() && s.Gets > until.Sub(clock) {
 		s.Gets, s.ForDrain = max(until.Sub(clock), 0), forDrain
 		s.Fatal = stops(s.Step) && (!forDrain || !s.Action.Traits.Has(Waits))
 	}

@@ -114,6 +114,8 @@ type Progress struct {
 	Trace     string       `json:"trace,omitempty"`
 	RootEnded bool         `json:"rootEnded,omitempty"`
 	Steps     []StepRecord `json:"steps,omitempty"`
+	// Pods are those for which a drain has taken steps.
+	Pods []PodRecord `json:"pods,omitempty"`
 }
 
 // StepRecord is a step that has started.
@@ -178,12 +180,18 @@ func (r *RunRecord) understood() bool {
 func (r *RunRecord) clone() RunRecord {
 	c := *r
 	c.Notices, c.Progress.Steps = slices.Clone(r.Notices), slices.Clone(r.Progress.Steps)
+	c.Progress.Pods = slices.Clone(r.Progress.Pods)
+	for i, pod := range c.Progress.Pods {
+		c.Progress.Pods[i].Steps = slices.Clone(pod.Steps)
+	}
 	return c
 }
 
-func (p *Progress) step(name string) *StepRecord {
-	if i := slices.IndexFunc(p.Steps, func(s StepRecord) bool { return s.Name == name }); i >= 0 {
-		return &p.Steps[i]
+func (p *Progress) step(name string) *StepRecord { return findStep(p.Steps, name) }
+
+func findStep(steps []StepRecord, name string) *StepRecord {
+	if i := slices.IndexFunc(steps, func(s StepRecord) bool { return s.Name == name }); i >= 0 {
+		return &steps[i]
 	}
 	return nil
 }
@@ -218,3 +226,8 @@ func (p *Progress) done(step *Step) bool {
 }
 
 func (s *StepRecord) failed() bool { return s.Outcome == Failure || s.Outcome == Timeout && !s.GaveWay }
+
+// reopen keeps what the step remembered, which its Undo may need.
+func (s *StepRecord) reopen() {
+	*s = StepRecord{Name: s.Name, StepResult: StepResult{Outcome: Running}, State: s.State}
+}

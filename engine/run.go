@@ -35,7 +35,7 @@ type run struct {
 
 	window, nominal window
 	late            bool
-	// tasks are the steps that have a goroutine, by name.
+	// tasks are the steps that have a goroutine, by id.
 	tasks map[string]*task
 }
 
@@ -115,7 +115,9 @@ func (r *run) save(within time.Duration) {
 func (r *run) scope() Scope { return r.machine.facts().scope(&r.record, r.pipeline) }
 
 func (r *run) report(report Report) {
-	report.Scope = r.scope()
+	if report.Kind != StepFinished {
+		report.Scope = r.scope()
+	}
 	r.machine.engine.observe(trace.ContextWithSpanContext(r.ctx, r.root), report)
 }
 

@@ -47,11 +47,30 @@ func (t *task) estimateDrain() {
 			return false, r.window.opened.Add(r.window.steps.Sub(r.window.opened)/4 - lead)
 		})
 		if due {
-			call := &Call{Scope: r.scope(), Step: t.drain.Name, Attempt: 1, Started: time.Now(), Log: t.hide.Logger(t.log)}
+			call := &Call{Scope: r.scope(), Step: t.drain.Name, Attempt: 1, Started: time.Now(), Log: t.hide.Logger(t.log), EachPod: t.drain.EachPod}
 			var needs time.Duration
 			e.unlocked(func() { needs = t.drain.needs(t.ctx, call, &t.hide) })
 			t.drainNeeds = needs
 			t.updateDeadlines()
+		}
+	})
+}
+
+// runAheadOfDrain lets the drain warn its pods while a step that may take a while keeps it waiting.
+func (t *task) runAheadOfDrain() {
+	drain, e := t.drain, t.run.machine.engine
+	if drain == nil || drain.Action.Ahead == nil || t.step.Action.Traits.Has(EditsNode) || e.options.DryRun {
+		return
+	}
+	call := &Call{Scope: t.scope(), Step: drain.Name, Attempt: 1, Started: time.Now(), Log: t.hide.Logger(t.run.log.With("step", drain.Name)), Runner: t}
+	e.work.Go(func() {
+		why, err := drain.whySkipped(call.Scope, false)
+		defer survive(&err)
+		if why != "" || err != nil {
+			return
+		}
+		if settings, err := drain.settings(call.Scope, &t.hide); err == nil {
+			drain.Action.Ahead(t.ctx, call, settings)
 		}
 	})
 }
@@ -63,7 +82,7 @@ func (t *task) lock() (unlock func()) {
 }
 
 // current reports whether the step still runs: an action may call back late.
-func (t *task) current() bool { return t.run.tasks[t.step.Name] == t }
+func (t *task) current() bool { return t.run.tasks[t.id()] == t }
 
 func (t *task) Deadlines() Deadlines {
 	defer t.lock()()
@@ -72,20 +91,20 @@ func (t *task) Deadlines() Deadlines {
 
 func (t *task) Current() Scope {
 	defer t.lock()()
-	return t.run.scope()
+	return t.scope()
 }
 
 func (t *task) Progress(message string) {
 	message = clip(t.hide.Text(message), maxMessage)
 	defer t.lock()()
 	r := t.run
-	if !t.current() || r.record.Progress.step(t.step.Name).Message == message {
+	if !t.current() || t.record().Message == message {
 		return
 	}
 	t.span.AddEvent(message)
 	t.log.Debug(message)
 	// A storm of drains calls this thousands of times, and nothing follows from it but a write.
-	r.record.Progress.step(t.step.Name).Message = message
+	t.record().Message = message
 	r.record.Progress.Revision++
 	r.machine.saveWithin(r.pace(messageDelay))
 	r.machine.superviseWrites()
@@ -95,12 +114,16 @@ func (t *task) Progress(message string) {
 func (t *task) Hide(text string) string { return t.hide.Text(text) }
 
 func (t *task) Remember(ctx context.Context, state json.RawMessage) error {
-	if len(state) > maxState || !json.Valid(state) {
-		return Permanent(fmt.Errorf("a step can remember at most %d bytes of JSON, and this state has %d bytes", maxState, len(state)))
+	most := maxState
+	if t.pod != nil {
+		most = maxPodState
+	}
+	if len(state) > most || !json.Valid(state) {
+		return Permanent(fmt.Errorf("a step can remember at most %d bytes of JSON, and this state has %d bytes", most, len(state)))
 	}
 	defer t.lock()()
 	if t.current() {
-		t.run.record.Progress.step(t.step.Name).State = state
+		t.record().State = state
 		t.run.save(noDelay)
 		t.run.awaitSaved(ctx, time.Second)
 	}
@@ -109,7 +132,7 @@ func (t *task) Remember(ctx context.Context, state json.RawMessage) error {
 
 func (t *task) Recall() json.RawMessage {
 	defer t.lock()()
-	if s := t.run.record.Progress.step(t.step.Name); s != nil {
+	if s := t.record(); s != nil {
 		return s.State
 	}
 	return nil

@@ -88,12 +88,23 @@ func (r *RunRecord) apply(t transition, pipeline *Pipeline) bool {
 				p.Steps[i].Outcome = Withdrawn
 			}
 		}
+		p.eachPodStep(func(s *StepRecord) {
+			// An earlier process began it, and its pod has gone since.
+			if s.Outcome == Running {
+				s.Outcome = Withdrawn
+			}
+		})
 	case onHold, onFinish:
 		p.Finished = t.at
 	case onRetry:
 		p.Outcome, p.Message, p.Started, p.Opened, p.Finished = Running, "", cmp.Or(p.Started, t.at), t.at, time.Time{}
 		p.Round, p.RetriesDone, p.LastTry = p.Round+1, r.RetriesAsked, p.LastTry || t.automatic
 		p.Steps = pipeline.reopen(p.Steps, t.running)
+		p.eachPodStep(func(s *StepRecord) {
+			if s.failed() {
+				s.reopen()
+			}
+		})
 	}
 	return allowed
 }

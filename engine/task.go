@@ -17,6 +17,8 @@ import (
 const (
 	maxMessage = 1 << 10
 	maxState   = 16 << 10
+	// maxPodState lets a full node's pods fit into the record.
+	maxPodState = 256
 )
 
 var (
@@ -44,23 +46,43 @@ type task struct {
 
 func (t *task) endless() bool { return t.step.Action.Traits.Has(Endless) }
 
+// records returns those of the run's steps, or of the step's pod.
+func (t *task) records() *[]StepRecord {
+	progress := &t.run.record.Progress
+	if t.pod != nil {
+		return &progress.pod(t.pod.UID).Steps
+	}
+	return &progress.Steps
+}
+
+func (t *task) record() *StepRecord { return findStep(*t.records(), t.step.Name) }
+
+func (t *task) scope() Scope {
+	if t.pod != nil {
+		return t.run.scope().forPod(t.pod.Pod, t.pod.steps, *t.records())
+	}
+	return t.run.scope()
+}
+
 // take runs a step that has not finished, and waits for it unless it is in the background.
 func (r *run) take(ctx context.Context, limits stepLimits) {
-	step, progress := limits.step, &r.record.Progress
-	if progress.done(step) || r.tasks[step.Name] != nil {
+	step, e, now := limits.step, r.machine.engine, time.Now()
+	t := &task{run: r, stepLimits: limits.startingAt(now)}
+	if s := t.record(); s != nil && s.Outcome != Running || r.tasks[t.id()] != nil {
 		return
+	} else if s == nil {
+		*t.records() = append(*t.records(), StepRecord{Name: step.Name, StepResult: StepResult{Outcome: Running}})
 	}
-	e, now := r.machine.engine, time.Now()
-	t := &task{run: r, stepLimits: limits.startingAt(now), log: r.log.With("step", step.Name)}
-	ctx, t.span = e.options.Tracer.Start(trace.ContextWithSpan(ctx, r.span), step.Name,
-		trace.WithAttributes(attribute.String("lastcall.action", step.Action.Name)))
+	if t.log = r.log.With("step", step.Name); t.pod != nil {
+		t.log = t.log.With("pod", t.pod.Namespace+"/"+t.pod.Name)
+	} else {
+		ctx = trace.ContextWithSpan(ctx, r.span)
+	}
+	ctx, t.span = e.options.Tracer.Start(ctx, step.Name, trace.WithAttributes(attribute.String("lastcall.action", step.Action.Name)))
 	t.ctx, t.cancel = context.WithCancelCause(ctx)
-	r.tasks[step.Name] = t
+	r.tasks[t.id()] = t
 	t.updateDeadlines()
-	if progress.step(step.Name) == nil {
-		progress.Steps = append(progress.Steps, StepRecord{Name: step.Name, StepResult: StepResult{Outcome: Running}})
-	}
-	s := progress.step(step.Name)
+	s := t.record()
 	s.Started = cmp.Or(s.Started, now.UTC())
 	if r.save(r.pace(longDelay)); step.Background {
 		e.goLocked(t.execute)
@@ -84,6 +106,7 @@ func (t *task) execute() {
 	if why == "" && err == nil {
 		t.log.Debug("step started")
 		t.estimateDrain()
+		t.runAheadOfDrain()
 		result.Outputs, err = t.attempts()
 		if result.Outcome = Success; errors.Is(err, errNoNode) {
 			result.Outcome, why, err = Skipped, errNoNode.Error(), nil
@@ -97,7 +120,7 @@ func (t *task) execute() {
 	if t.timer != nil {
 		t.timer.Stop()
 	}
-	delete(r.tasks, t.step.Name)
+	delete(r.tasks, t.id())
 
 	// An endless step that returns because it was stopped has not finished.
 	if errors.Is(cause, ErrShutdown) && (err != nil || t.endless()) {
@@ -114,7 +137,7 @@ func (t *task) execute() {
 
 func (t *task) whySkipped() (string, error) {
 	r, m := t.run, t.run.machine
-	if why, err := t.step.whySkipped(r.scope(), r.record.Destructive); why != "" || err != nil || !t.step.Action.Traits.Has(NeedsNode) {
+	if why, err := t.step.whySkipped(t.scope(), r.record.Destructive); why != "" || err != nil || !t.step.Action.Traits.Has(NeedsNode) {
 		return why, err
 	}
 	if !m.await(t.ctx, func() (bool, time.Time) { return m.known(), time.Time{} }) && !m.known() {
@@ -150,8 +173,10 @@ func (t *task) judge(err, cause error) (Outcome, string) {
 	switch {
 	case errors.Is(cause, errNoLongerNeeded):
 		return Success, ""
-	case errors.Is(cause, ErrWithdrawn), errors.Is(cause, ErrLost):
+	case errors.Is(cause, ErrWithdrawn), errors.Is(cause, ErrLost), t.pod != nil && cause != nil && !errors.Is(cause, ErrTimeout):
 		return Withdrawn, cause.Error()
+	case errors.Is(cause, ErrTimeout) && t.forDrain && bare && t.pod != nil:
+		return Timeout, "stopped to leave the pod its grace period"
 	case errors.Is(cause, ErrTimeout) && t.forDrain && bare:
 		return Timeout, "stopped to leave the drain its time"
 	case errors.Is(cause, ErrTimeout) && errors.Is(err, context.Canceled):
@@ -166,12 +191,12 @@ func (t *task) finish(result StepResult, whySkipped string) {
 	const brief = 250 * time.Millisecond
 	r, traits := t.run, t.step.Action.Traits
 	now, within := time.Now().UTC(), shortDelay
-	if traits.Has(EditsNode) || result.Outcome == Skipped {
+	if traits.Has(EditsNode) || result.Outcome == Skipped || t.pod != nil {
 		within = longDelay
 	}
-	s := r.record.Progress.step(t.step.Name)
+	s := t.record()
 	s.StepResult, s.Finished, s.Message = result, now, whySkipped
-	s.GaveWay = result.Outcome == Timeout && t.forDrain && traits.Has(Waits)
+	s.GaveWay = result.Outcome == Timeout && t.forDrain && traits.Has(Waits) && t.pod == nil
 	record, completed := *s, traits.Has(CompletesHook) && result.Outcome == Success
 	if completed {
 		r.record.Progress.Slot = ""
@@ -192,7 +217,7 @@ func (t *task) finish(result StepResult, whySkipped string) {
 	t.span.End()
 	t.log.Log(t.ctx, level, "step finished", args...)
 	r.report(Report{
-		Kind: StepFinished, Step: t.step.Name, Action: t.step.Action.Name,
+		Kind: StepFinished, Scope: t.scope(), Step: t.step.Name, Action: t.step.Action.Name,
 		Outcome: result.Outcome, GaveWay: record.GaveWay, Message: result.Error, Duration: took,
 	})
 
@@ -200,7 +225,7 @@ func (t *task) finish(result StepResult, whySkipped string) {
 		r.stopEndless()
 	}
 	// The outside world notices when such a step is repeated, so narrow the moment in which a crash would do that.
-	if result.Outcome == Success && !t.step.Background && !traits.Has(NeedsNode|Waits) {
+	if result.Outcome == Success && !t.step.Background && !traits.Has(NeedsNode|Waits) && t.pod == nil {
 		r.awaitSaved(r.ctx, brief)
 	}
 }

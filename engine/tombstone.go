@@ -64,7 +64,8 @@ func (r *Record) prune(may func(id string) bool) {
 			if count++; count > maxTombstones {
 				r.Runs = slices.Delete(r.Runs, i, i+1)
 			} else if superseded {
-				r.Runs[i].Progress.Steps, r.Runs[i].Notices = nil, run.Notices[max(0, len(run.Notices)-keptNotices):]
+				r.Runs[i].Progress.Steps, r.Runs[i].Progress.Pods = nil, nil
+				r.Runs[i].Notices = run.Notices[max(0, len(run.Notices)-keptNotices):]
 			}
 		}
 		tombstones[k] = count

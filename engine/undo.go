@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"go.opentelemetry.io/otel/codes"
@@ -87,36 +88,59 @@ func (m *machine) undoStep(entry UndoEntry) {
 	})
 }
 
-// prepareUndo returns a function that needs no lock.
+// prepareUndo returns a function that needs no lock. A step for each pod is undone for all its pods at once.
 func (m *machine) prepareUndo(entry UndoEntry) func(context.Context) error {
-	e, log := m.engine, m.log().With("step", entry.Step)
-	run := m.view.Run(entry.Run)
-	var p *Pipeline
-	var step *Step
+	var undos []func(context.Context) error
+	var step, podStep *Step
+	var neighbours []Step
+	var scope Scope
+	run, log := m.view.Run(entry.Run), m.log().With("step", entry.Step)
 	if run != nil {
-		if p = m.facts().pipelineFor(run); p != nil {
-			step = p.step(entry.Step)
+		if p := m.facts().pipelineFor(run); p != nil {
+			scope, step = m.facts().scope(run, p), p.step(entry.Step)
+			podStep, neighbours = p.podStep(entry.Step)
 		}
 	}
-	if step == nil || step.Action.Undo == nil {
-		return func(context.Context) error {
-			log.Warn("cannot undo a step that the configuration does not have")
-			return errors.ErrUnsupported
+	switch {
+	case step != nil && step.Action.Undo != nil:
+		undos = append(undos, m.undoCall(run, stepLimits{step: step}, scope, run.Progress.step(step.Name), log))
+	case podStep != nil && podStep.Action.Undo != nil:
+		for _, pod := range run.Progress.Pods {
+			if s := findStep(pod.Steps, podStep.Name); s != nil && s.Outcome != Skipped {
+				of := stepLimits{step: podStep, pod: &podSteps{Pod: pod.Pod}}
+				undos = append(undos, m.undoCall(run, of, scope.forPod(pod.Pod, neighbours, pod.Steps), s, log.With("pod", pod.Namespace+"/"+pod.Name)))
+			}
 		}
+	default:
+		log.Warn("cannot undo a step that the configuration does not have")
+		return func(context.Context) error { return errors.ErrUnsupported }
 	}
-	call := &Call{Scope: m.facts().scope(run, p), Step: step.Name, IdempotencyKey: stepKey(run.ID, step.Name), Started: time.Now()}
-	state := fixedRunner{scope: call.Scope, deadlines: Deadlines{Step: call.Started.Add(undoTimeout)}, hide: &redact.Secrets{}}
-	if s := run.Progress.step(step.Name); s != nil {
-		state.state = s.State
+	return func(ctx context.Context) error {
+		var all sync.WaitGroup
+		faults := make([]error, len(undos))
+		for i, undo := range undos {
+			all.Go(func() { faults[i] = undo(ctx) })
+		}
+		all.Wait()
+		return errors.Join(faults...)
+	}
+}
+
+// undoCall takes a nil record if the step's is lost.
+func (m *machine) undoCall(run *RunRecord, of stepLimits, scope Scope, record *StepRecord, log *slog.Logger) func(context.Context) error {
+	call := &Call{Scope: scope, Step: of.step.Name, IdempotencyKey: stepKey(run.ID, of.id()), Started: time.Now()}
+	state := fixedRunner{scope: scope, deadlines: Deadlines{Step: call.Started.Add(undoTimeout)}, hide: &redact.Secrets{}}
+	if record != nil {
+		state.state = record.State
 	}
 	call.Runner = state
 	root := parseTrace(run.Progress.Trace)
 	return func(ctx context.Context) error {
-		ctx, span := e.options.Tracer.Start(trace.ContextWithSpanContext(ctx, root), "undo "+step.Name)
+		ctx, span := m.engine.options.Tracer.Start(trace.ContextWithSpanContext(ctx, root), "undo "+call.Step)
 		defer span.End()
 		ctx, cancel := context.WithDeadlineCause(ctx, state.deadlines.Step, ErrTimeout)
 		defer cancel()
-		return undoOnce(ctx, step, call, state.hide, log.With("trace_id", call.Run.TraceID))
+		return undoOnce(ctx, of.step, call, state.hide, log.With("trace_id", call.Run.TraceID))
 	}
 }
 

@@ -77,6 +77,16 @@ type stepLimits struct {
 	// drain is a later step to leave time for, and drainNeeds what it has asked for.
 	drain      *Step
 	drainNeeds time.Duration
+	// pod is set in a step for one pod.
+	pod *podSteps
+}
+
+// id is unique in a run.
+func (l stepLimits) id() string {
+	if l.pod != nil {
+		return l.step.Name + "\n" + l.pod.UID
+	}
+	return l.step.Name
 }
 
 // limitsOf is for the ordinary step at this index. A drain paces itself by its deadline, so it must have the real one.
@@ -101,11 +111,14 @@ func (w window) leavesTime(l stepLimits) bool {
 	return l.drain != nil && (l.step.Action.Traits.Has(Waits) || !w.hard.IsZero() && w.hard.Sub(w.steps) < lastTry)
 }
 
-// stepDeadline is when a step must end, and whether that is because the drain has to start.
+// stepDeadline is when a step must end, and whether that is because the drain has to start or go on.
 func (w window) stepDeadline(l stepLimits) (at time.Time, forDrain bool) {
 	switch at = timeutil.Earlier(l.timeout, w.steps); {
 	case l.step.Action.Traits.Has(Endless):
 		return l.timeout, false
+	case l.pod != nil:
+		at = timeutil.Earlier(at, l.pod.Deadline)
+		return at, !at.IsZero() && at.Equal(l.pod.Deadline)
 	case !l.share.IsZero():
 		return timeutil.Earlier(l.timeout, l.share), false
 	case !w.leavesTime(l):

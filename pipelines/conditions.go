@@ -18,6 +18,10 @@ type view struct {
 	// ahead has this step and those after it, which have no result yet.
 	ahead      []string
 	background bool
+	// pod says that the step stands under eachPod, or may.
+	pod bool
+	// nest compiles the steps that a setting holds, and returns their names. It is nil where there can be none.
+	nest func(list *node) []string
 }
 
 func (v *view) known() expr.Steps {
@@ -27,8 +31,11 @@ func (v *view) known() expr.Steps {
 	return v.steps
 }
 
-func (l *loader) checkOrder(at position, v *view, named []string) {
-	for _, name := range named {
+func (l *loader) checkUses(at position, v *view, uses expr.Uses) {
+	if uses.Pod && !v.pod {
+		l.errorf(at, "there is no pod here: only the steps under a drain's eachPod have one")
+	}
+	for _, name := range uses.Steps {
 		if slices.Contains(v.ahead, name) {
 			l.warnf(at, "the step %q has not finished at this point, so it has no outcome or outputs yet", name)
 		}
@@ -58,7 +65,7 @@ func expression[T bool | string](o object, key string, v *view,
 	}
 	compiled, err := compile(source, v.steps)
 	if err == nil {
-		o.l.checkOrder(o.at(key), v, compiled.Steps)
+		o.l.checkUses(o.at(key), v, compiled.Uses)
 		return compiled.Eval
 	}
 	if known {

@@ -53,7 +53,7 @@ type Config struct {
 	PluginActions []*engine.Action
 	// Pipelines are in the order in which they are matched.
 	Pipelines []*engine.Pipeline
-	// Steps has every step of every pipeline.
+	// Steps has every step of every pipeline, and those for each pod.
 	Steps []StaticStep
 }
 

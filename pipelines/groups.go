@@ -107,7 +107,7 @@ func (l *loader) checkUnusedGroups(ctx context.Context) {
 			l.warnf(e.Key.At, "no pipeline includes the step group %q", e.Key.Text)
 		}
 		for _, o := range group.steps {
-			l.step(ctx, o, &engine.Step{Action: l.uses(o)}, &view{}, nil)
+			l.step(ctx, o, &engine.Step{Action: l.uses(o)}, &view{pod: true}, nil, map[string]position{})
 		}
 	}
 }

@@ -10,6 +10,8 @@ import (
 const (
 	longestName = 63
 	mostSteps   = 64
+	// stepFormat marks a setting that holds steps for each pod.
+	stepFormat = "step"
 )
 
 // The keys of a configuration, described as an action's settings are, so that

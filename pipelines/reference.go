@@ -193,9 +193,10 @@ func behaviour(action *engine.Action) string {
 	add(action.Timeout > 0, fmt.Sprintf("Its default timeout is %s.", action.Timeout))
 	add(action.Traits.Has(engine.Endless), "It needs `background: true`.")
 	add(action.Traits.Has(engine.Waits), "Ahead of a drain, it is stopped when the drain has to start.")
+	add(action.Traits.Has(engine.NeedsPod), "It can stand only under a drain's `eachPod`.")
 	add(action.Traits.Has(engine.NeedsNode), "It is skipped for an instance that has no Node.")
 	add(action.Traits.Has(engine.Destructive), "A drill skips it unless told otherwise.")
-	add(action.Traits.Has(engine.EditsNode) || action.Undo != nil, "It is undone if the machine stays.")
+	add(action.Traits.Has(engine.EditsNode) || action.Undo != nil && !action.Traits.Has(engine.SeldomUndone), "It is undone if the machine stays.")
 	return strings.Join(facts, " ")
 }
 

@@ -141,6 +141,9 @@ func schemaOf(f engine.Field) *schema {
 }
 
 func textSchema(f engine.Field) *schema {
+	if f.Format == stepFormat {
+		return &schema{Ref: "#/definitions/step"}
+	}
 	if len(f.Enum) > 0 {
 		words := &schema{}
 		for _, word := range f.Enum {

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/expr"
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
@@ -57,6 +59,8 @@ func (s *settings) compile(n *node, f engine.Field, path string) *value {
 	case n.Kind == yamltree.Null:
 	case n.Refused:
 		v.faulty = true
+	case f.Item().Format == stepFormat && s.view != nil && s.view.nest != nil:
+		v.literal = s.view.nest(n)
 	case n.Kind == yamltree.Sequence && open:
 		s.compileItems(v, n.Items, f.Item())
 	case n.Kind != yamltree.Scalar && f.Kind == engine.KindList:
@@ -126,11 +130,16 @@ func (s *settings) compileScalar(v *value, n *node, f engine.Field) {
 	case "cel":
 		if condition, err := expr.Condition(written, s.view.known()); err != nil {
 			s.l.expressionFaults(n.At, v.path, err)
-		} else if s.view != nil && !s.view.background {
-			s.l.checkOrder(n.At, s.view, condition.Steps)
+		} else if s.view != nil {
+			if s.view.background {
+				// It can wait for a later step.
+				condition.Steps = nil
+			}
+			s.l.checkUses(n.At, s.view, condition.Uses)
 		}
 	case "selector":
-		s.l.parseSelector(n.At, v.path, written)
+		// The action would find the same fault.
+		v.faulty = labels.MatchesNothing(s.l.parseSelector(n.At, v.path, written))
 	}
 }
 
@@ -143,7 +152,7 @@ func (s *settings) text(n *node) *text {
 	var err error
 	switch t.template, err = expr.Parse(t.marked, s.view.known()); {
 	case err == nil:
-		s.l.checkOrder(n.At, s.view, t.template.Steps)
+		s.l.checkUses(n.At, s.view, t.template.Uses)
 	case strings.Contains(err.Error(), "U+E000"):
 		s.l.errorf(n.At, `inside {{ }}, a reference needs quotes, as in "${NAME}"`)
 	default:

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -25,24 +26,65 @@ func (l *loader) steps(ctx context.Context, p *pipeline) {
 		return
 	}
 	p.stepSources = sources
+	at := l.placement(p.Events)
+	if p.vagueEvents {
+		at.Events = engine.EventTypes()
+	}
+	known := len(l.config.Steps)
+	steps := l.stepList(ctx, sources, view{steps: expr.Steps{}}, map[string]position{}, func(i int) *engine.Placement {
+		at.Finally = i >= len(ordinary)
+		return new(at)
+	})
+	for i := known; i < len(l.config.Steps); i++ {
+		l.config.Steps[i].Pipeline = p.Name
+	}
+	p.Steps, p.Finally = slices.Clip(steps[:len(ordinary)]), steps[len(ordinary):]
+}
+
+// stepList compiles steps that see each other, and all that the outer view does. Their names are added to those taken.
+func (l *loader) stepList(ctx context.Context, sources []object, outer view, taken map[string]position, placement func(int) *engine.Placement) []engine.Step {
 	steps := make([]engine.Step, len(sources))
 	for i, o := range sources {
 		steps[i].Action = l.uses(o)
 	}
-	names, outputs := l.stepNames(sources, steps), expr.Steps{}
+	names, outputs := l.stepNames(sources, steps, taken), maps.Clone(outer.steps)
 	for i, name := range names {
-		steps[i].Name, outputs[name] = name, steps[i].Action.Outputs
+		if steps[i].Name = name; outputs != nil {
+			outputs[name] = steps[i].Action.Outputs
+		}
 	}
 	for i, o := range sources {
-		at := l.placement(p.Events)
-		at.Finally = i >= len(ordinary)
-		if p.vagueEvents {
-			at.Events = engine.EventTypes()
+		at := placement(i)
+		static := l.step(ctx, o, &steps[i], &view{steps: outputs, ahead: slices.Concat(names[i:], outer.ahead), pod: outer.pod}, at, taken)
+		if at != nil {
+			l.config.Steps = append(l.config.Steps, StaticStep{Name: names[i], Action: steps[i].Action, Settings: static})
 		}
-		static := l.step(ctx, o, &steps[i], &view{steps: outputs, ahead: names[i:]}, &at)
-		l.config.Steps = append(l.config.Steps, StaticStep{Pipeline: p.Name, Name: names[i], Action: steps[i].Action, Settings: static})
 	}
-	p.Steps, p.Finally = slices.Clip(steps[:len(ordinary)]), steps[len(ordinary):]
+	return steps
+}
+
+// podSteps compiles one list of a drain's steps for each pod, and returns their names.
+func (l *loader) podSteps(ctx context.Context, list *node, drain *engine.Step, v view, at *engine.Placement, taken map[string]position) []string {
+	const ofNode = engine.Drains | engine.Endless | engine.Destructive | engine.CompletesHook | engine.EditsNode
+	names := []string{}
+	sources := slices.DeleteFunc(slices.Clone(l.flatten(list, nil)), func(o object) bool {
+		action := l.uses(o)
+		if action.Traits.Has(ofNode) {
+			l.errorf(o.at("uses"), "%s acts on the whole node, so it cannot be a step for each pod", action.Name)
+		} else if o.boolean("background") {
+			l.errorf(o.keyAt("background"), "background has no effect under eachPod, whose entries run side by side already")
+		}
+		return action.Traits.Has(ofNode)
+	})
+	if len(drain.EachPod)+len(sources) > mostSteps {
+		l.errorf(list.At, "a drain may have %d steps for each pod at most, counting included ones", mostSteps)
+		return names
+	}
+	v.pod = true
+	for _, step := range l.stepList(ctx, sources, v, taken, func(int) *engine.Placement { return at }) {
+		names, drain.EachPod = append(names, step.Name), append(drain.EachPod, step)
+	}
+	return names
 }
 
 func (l *loader) uses(o object) *engine.Action {
@@ -54,9 +96,8 @@ func (l *loader) uses(o object) *engine.Action {
 }
 
 // stepNames settles the names that were given first, and numbers the repeats of the others.
-func (l *loader) stepNames(sources []object, steps []engine.Step) []string {
+func (l *loader) stepNames(sources []object, steps []engine.Step, taken map[string]position) []string {
 	names := make([]string, len(sources))
-	taken := map[string]position{}
 	for i, o := range sources {
 		if names[i] = o.name("name"); names[i] == "" {
 			continue
@@ -87,7 +128,7 @@ func (l *loader) stepNames(sources []object, steps []engine.Step) []string {
 
 // step fills in a step whose action is set, and returns its static settings.
 // It has no placement if it is in no pipeline.
-func (l *loader) step(ctx context.Context, o object, step *engine.Step, v *view, at *engine.Placement) engine.Settings {
+func (l *loader) step(ctx context.Context, o object, step *engine.Step, v *view, at *engine.Placement, taken map[string]position) engine.Settings {
 	step.If = expression(o, "if", v, expr.Condition)
 	step.Timeout = o.duration("timeout")
 	step.ContinueOnError, step.Background = o.boolean("continueOnError"), o.boolean("background")
@@ -103,11 +144,15 @@ func (l *loader) step(ctx context.Context, o object, step *engine.Step, v *view,
 		l.errorf(o.at("uses"), "%s runs until it is stopped, so it cannot be a finally step", action.Name)
 	case endless && !step.Background && backgroundKnown:
 		l.errorf(o.at("uses"), "%s runs until it is stopped, so it needs background: true", action.Name)
+	case action.Traits.Has(engine.NeedsPod) && !v.pod:
+		l.errorf(o.at("uses"), "%s acts on one pod, so it belongs under a drain's eachPod", action.Name)
 	case finally && step.Background:
 		l.errorf(o.keyAt("background"), "background has no effect in finally, whose steps are independent already")
 	}
 
-	v.background = step.Background
+	if v.background = step.Background; !strings.Contains(action.Name, "/") {
+		v.nest = func(list *node) []string { return l.podSteps(ctx, list, step, *v, at, taken) }
+	}
 	s := l.settings(o.get("with"), o.at("uses"), action.Config, action.Name, v)
 	if normal := s.normalize(); normal != nil {
 		l.validate(ctx, s, action, normal)

@@ -6,6 +6,7 @@ package drain
 import (
 	"cmp"
 	"context"
+	"net/http"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,11 +25,13 @@ type shared struct {
 	gates    gates
 	budgets  watches[*budgetWatch]
 	services watches[*serviceWatch]
+	toPods   http.RoundTripper
 }
 
 func newShared() *shared {
 	return &shared{
-		gates:    gates{evictions: gate.New(inFlight), deletions: gate.New(inFlight), lists: gate.New(listsInFlight)},
+		gates:    gates{evictions: gate.New(inFlight), deletions: gate.New(inFlight), lists: gate.New(listsInFlight), warnings: gate.New(warningsInFlight)},
+		toPods:   newPodTransport(),
 		budgets:  watches[*budgetWatch]{create: newBudgetWatch, byNamespace: map[string]*budgetWatch{}},
 		services: watches[*serviceWatch]{create: newServiceWatch, byNamespace: map[string]*serviceWatch{}},
 	}
@@ -41,9 +44,10 @@ func define(d *deps.Deps, s *shared) *engine.Action {
 		Doc: "Workloads leave first and system pods last, so that DNS outlasts its users. " +
 			"DaemonSet and mirror pods stay unless a wave asks for them, and lastcall's own pod always stays.\n\n" +
 			"A pod behind a Service is taken out of it before its SIGTERM, and a Service's last ready pod waits for a replacement that is on its way.\n\n" +
+			"A pod's own steps come first: those under `eachPod`, and the handover that its annotation asks for. They delay that pod alone, and their failure does not keep it.\n\n" +
 			"Grace periods are cut to fit a hard deadline. A pod that is blocked by a disruption budget or an annotation " +
 			"is deleted at the last moment that leaves it its grace period, if `force` allows. Pods left behind fail the step.",
-		Traits: engine.NeedsNode | engine.Drains,
+		Traits: engine.NeedsNode | engine.Drains | engine.SeldomUndone,
 		Permissions: []engine.Permission{
 			kube.Allow("pods", "get", "list", "watch"),
 			kube.Allow("pods/eviction", "create"),
@@ -58,29 +62,41 @@ func define(d *deps.Deps, s *shared) *engine.Action {
 		},
 		Validate: func(c config) error { _, err := c.compile(); return err },
 		Run: func(ctx context.Context, call *engine.Call, c config) (outputs, error) {
-			j, err := newJob(d, call, c)
+			j, err := newJob(d, s, call, c)
 			if err != nil {
 				return outputs{}, err
 			}
-			out, err := j.run(ctx, s)
+			out, err := j.run(ctx)
 			if err == nil {
-				err = awaitHandover(ctx, d, call)
+				err = awaitTakeover(ctx, d, call)
 			}
 			return out, err
 		},
 		Plan: func(ctx context.Context, call *engine.Call, c config) (engine.Plan, error) {
-			j, err := newJob(d, call, c)
+			j, err := newJob(d, s, call, c)
 			if err != nil {
 				return engine.Plan{}, err
 			}
 			return j.plan(ctx)
 		},
 		Needs: func(ctx context.Context, call *engine.Call, c config) time.Duration {
-			j, err := newJob(d, call, c)
+			j, err := newJob(d, s, call, c)
 			if err != nil {
 				return 0
 			}
 			return j.needs(ctx)
+		},
+		Ahead: func(ctx context.Context, call *engine.Call, c config) {
+			if j, err := newJob(d, s, call, c); err == nil {
+				j.warnAhead(ctx)
+			}
+		},
+		Undo: func(ctx context.Context, call *engine.Call, c config) error {
+			j, err := newJob(d, s, call, c)
+			if err != nil {
+				return err
+			}
+			return j.unwarn(ctx)
 		},
 	})
 }
@@ -91,11 +107,13 @@ const (
 	inFlight = 64
 	// listsInFlight is lower, since the API server counts a list as many requests.
 	listsInFlight = 4
+	// warningsInFlight is low, since any pod can ask for one and they must not crowd out evictions.
+	warningsInFlight = 8
 )
 
 // gates are shared by all drains in a process. Deletions have their own, so that they never queue behind evictions that hang.
 type gates struct {
-	evictions, deletions, lists *gate.Gate
+	evictions, deletions, lists, warnings *gate.Gate
 }
 
 // quotasOf keeps a webhook that hangs on one workload, or in one namespace, from holding up the others.

@@ -27,7 +27,7 @@ func TestForcedPodNamesItsBudgetInLogEventAndSpan(t *testing.T) {
 		r.AddBudget("api", 0)
 
 		got := r.wantFate(r.drain(""), "api-0", fateForced)
-		if want := (podOutput{"default", "api-0", fateForced, "budget default/api", 87, 30, 30, false}); got != want {
+		if want := (podOutput{"default", "api-0", fateForced, "budget default/api", 87, 30, 30, false, ""}); got != want {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 		wantText(t, log.String(), "default/api-0", "budget default/api")

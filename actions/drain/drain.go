@@ -27,7 +27,6 @@ const stuckAfter = time.Minute
 type drain struct {
 	job
 	inbox   *inbox
-	gates   gates
 	workers sync.WaitGroup
 
 	schedule schedule
@@ -54,20 +53,24 @@ type drain struct {
 	late      map[types.UID]int
 	lateTotal int
 
+	// warning counts the warnings that are being written. The last is waited for until warningUntil.
+	warning      int
+	warningUntil time.Time
+
 	budgets  subscriptions[*budgetWatch]
 	services subscriptions[*serviceWatch]
 	harm     harm
 	told     told
 }
 
-func (j job) run(ctx context.Context, s *shared) (outputs, error) {
+func (j job) run(ctx context.Context) (outputs, error) {
 	started := j.call.Started
 	if started.IsZero() || started.After(time.Now()) {
 		started = time.Now()
 	}
-	inbox := newInbox()
+	inbox, s := newInbox(), j.shared
 	d := &drain{
-		job: j, inbox: inbox, gates: s.gates,
+		job: j, inbox: inbox,
 		budgets: s.budgets.subscribe(j.deps.Kube, inbox), services: s.services.subscribe(j.deps.Kube, inbox),
 		harm:     harm{stopped: map[types.UID]bool{}, down: map[types.NamespacedName]bool{}},
 		schedule: newSchedule(started, len(j.rules.waves)), opened: []time.Time{started},
@@ -77,14 +80,14 @@ func (j job) run(ctx context.Context, s *shared) (outputs, error) {
 	var last remembered
 	d.cordon.renew = j.call.Recall(&last) && last.Uncordoned
 	d.cordon.seen = d.cordon.renew
-	working, stop := context.WithCancel(ctx)
-	defer stop()
+	working, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
 	d.followPods(working)
 	if j.deps.Nodes != nil {
 		defer j.deps.Nodes.Subscribe(d.nodeChanged)()
 	}
 	cause := d.loop(working)
-	stop()
+	stop(errDrainOver)
 	d.workers.Wait()
 	d.inbox.close()
 	return d.conclude(ctx, cause)
@@ -145,7 +148,8 @@ func (d *drain) pass(ctx context.Context) bool {
 	}
 	d.findDown(ctx)
 	d.openWaves()
-	over := true
+	d.warnPods(ctx)
+	over := d.warning == 0 || d.due(d.warningUntil)
 	for _, p := range d.pods {
 		// One that is queued looks when its turn comes.
 		if p.phase == podPending && !p.exited {

@@ -26,9 +26,9 @@ func (d *drain) advance(ctx context.Context, p *pod) {
 	if s := d.decide(ctx, p); s == wait || s != putBack && !d.ready(ctx, p) {
 		return
 	}
-	queue, quotas, ticket := d.gates.evictions, quotasOf(p.object), p.enqueue(d.mustForce(p))
+	queue, quotas, ticket := d.shared.gates.evictions, quotasOf(p.object), p.enqueue(d.mustForce(p))
 	if p.forcing {
-		queue, quotas = d.gates.deletions, nil
+		queue, quotas = d.shared.gates.deletions, nil
 	}
 	// A pod that is out of service goes first. In a long queue its kubelet would put it back, and its settling would be wasted.
 	queue.Enter(timeutil.Earlier(p.out, d.schedule.waveEnd(p.wave)), func(turn *gate.Turn) bool {
@@ -46,7 +46,7 @@ func (d *drain) leaveQueue(p *pod) {
 		return
 	}
 	if p.failures == 0 {
-		if !d.gates.evictions.Stuck(quotasOf(p.object)...) {
+		if !d.shared.gates.evictions.Stuck(quotasOf(p.object)...) {
 			d.due(d.now.Add(gate.HungAfter))
 			return
 		}
@@ -59,7 +59,7 @@ func (d *drain) leaveQueue(p *pod) {
 
 // decide returns the pod's next step.
 func (d *drain) decide(ctx context.Context, p *pod) step {
-	if !p.isOut() && d.postponed(p) {
+	if d.awaitsSteps(ctx, p) || !p.isOut() && d.postponed(p) {
 		return wait
 	}
 	if p.since.IsZero() {
@@ -77,6 +77,9 @@ func (d *drain) decide(ctx context.Context, p *pod) step {
 // postponed reports whether the pod is to be left alone for now.
 func (d *drain) postponed(p *pod) bool {
 	if d.cordon.paused || d.waitsForEarlierWave(p) {
+		return true
+	}
+	if !p.warnedUntil.IsZero() && !d.due(timeutil.Earlier(p.warnedUntil, d.podDeadline(p))) {
 		return true
 	}
 	d.due(pinExpiry(p.object))

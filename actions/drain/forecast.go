@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -60,6 +61,11 @@ type podForecast struct {
 	SettleSeconds      float64 `json:"settleSeconds,omitempty"`
 	Unsettled          bool    `json:"unsettled,omitempty"`
 	KeepServingSeconds int64   `json:"keepServingSeconds,omitempty"`
+
+	Steps  []stepForecast `json:"steps,omitempty"`
+	Warned bool           `json:"warned,omitempty"`
+	// Faults are in the pod's annotations.
+	Faults []string `json:"faults,omitempty"`
 }
 
 func newForecast(j job, s survey) *forecast {
@@ -72,7 +78,7 @@ func newForecast(j job, s survey) *forecast {
 	}
 }
 
-func (f *forecast) play(start time.Time) {
+func (f *forecast) play(ctx context.Context, start time.Time) {
 	s := &f.survey.schedule
 	opened, done := start, start
 	for wave, pods := range f.survey.waves {
@@ -81,7 +87,7 @@ func (f *forecast) play(start time.Time) {
 		}
 		w := waveForecast{Name: f.job.rules.waves[wave].name}
 		for _, pod := range pods {
-			p, gone := f.playPod(pod, wave, opened)
+			p, gone := f.playPod(ctx, pod, wave, opened)
 			w.Pods, done = append(w.Pods, p), timeutil.Later(done, gone)
 		}
 		f.Waves, f.Pods = append(f.Waves, w), f.Pods+len(pods)
@@ -97,8 +103,8 @@ func (f *forecast) play(start time.Time) {
 }
 
 // playPod also returns when the drain would be done with the pod.
-func (f *forecast) playPod(pod *corev1.Pod, wave int, opened time.Time) (podForecast, time.Time) {
-	s, stop := &f.survey.schedule, f.job.rules.stopOf(pod)
+func (f *forecast) playPod(ctx context.Context, pod *corev1.Pod, wave int, opened time.Time) (podForecast, time.Time) {
+	s, stop := &f.survey.schedule, f.job.stopOf(pod)
 	grace := stop.grace
 	p := podForecast{Namespace: pod.Namespace, Name: pod.Name, GraceSeconds: int64(grace / time.Second)}
 	if pod.DeletionTimestamp != nil {
@@ -110,7 +116,7 @@ func (f *forecast) playPod(pod *corev1.Pod, wave int, opened time.Time) (podFore
 	settle, _ := f.job.rules.settleOf(pod)
 	member := f.leave(pod)
 	stop.settling = settleTime(settle, member)
-	asked, forced := opened, time.Time{}
+	asked, forced := f.playSteps(ctx, &p, pod, opened, s.stepsBy(wave, stop, opened)), time.Time{}
 	if p.WaitFor = !f.Dead && f.job.rules.waitsFor(pod); p.WaitFor {
 		asked = timeutil.Later(asked, s.lastMoment(wave, stop, s.end))
 	}
@@ -209,6 +215,7 @@ func (f *forecast) render() (engine.Plan, error) {
 		}
 		plan.Details = append(plan.Details, fmt.Sprintf("Wave %s, %s: %s", w.Name, humanize.Count(len(names), "pod"), listSome(names)))
 	}
+	plan.Details = append(plan.Details, f.stepLines()...)
 	if settling > 0 {
 		plan.Details = append(plan.Details, fmt.Sprintf("Pods behind a Service settle for up to %gs before their SIGTERM", settling))
 	}
@@ -233,6 +240,9 @@ func (f *forecast) render() (engine.Plan, error) {
 }
 
 func (p podForecast) notes() (notes []string) {
+	if p.Warned {
+		notes = append(notes, "is warned")
+	}
 	if p.WaitFor {
 		notes = append(notes, "may run to completion")
 	}
@@ -253,6 +263,14 @@ func (p podForecast) warnings() []string {
 		lines = append(lines, fmt.Sprintf("%s is blocked by %s, and would be forced unless that is lifted", name, p.BlockedBy))
 	case p.BlockedBy != "":
 		lines = append(lines, fmt.Sprintf("%s is blocked by %s, and would be left behind unless that is lifted", name, p.BlockedBy))
+	}
+	for _, fault := range p.Faults {
+		lines = append(lines, name+": "+fault)
+	}
+	for _, step := range p.Steps {
+		for _, warning := range step.Warnings {
+			lines = append(lines, fmt.Sprintf("%s, step %s: %s", name, step.Name, warning))
+		}
 	}
 	if p.Unsettled {
 		lines = append(lines, name+" would have too little time to settle beside its grace period, so requests may fail")

@@ -18,8 +18,8 @@ type harm struct {
 	// stopped has the endpoints that are stopping, which the slices may not show yet.
 	stopped map[types.UID]bool
 	// down has each of their Services, and says whether it was left with no ready endpoint.
-	down     map[types.NamespacedName]bool
-	cutShort int
+	down                  map[types.NamespacedName]bool
+	cutShort, stepsFailed int
 }
 
 // findDown reports each Service that is left with no ready endpoint, once.

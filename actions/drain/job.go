@@ -15,18 +15,19 @@ import (
 // job is one step's view of one node: what running, planning and estimating have in common.
 type job struct {
 	deps   *deps.Deps
+	shared *shared
 	call   *engine.Call
 	config config
 	rules  rules
 }
 
-func newJob(d *deps.Deps, call *engine.Call, c config) (job, error) {
+func newJob(d *deps.Deps, s *shared, call *engine.Call, c config) (job, error) {
 	if call.Node.Name == "" {
 		// An empty name would select every pod that is not scheduled yet.
 		return job{}, engine.Permanent(errors.New("the instance has no Node to drain"))
 	}
 	r, err := c.compile()
-	return job{d, call, c, r}, engine.Permanent(err)
+	return job{d, s, call, c, r}, engine.Permanent(err)
 }
 
 func (j job) onNode() metav1.ListOptions { return placement.OnNode(j.call.Node.Name) }
@@ -119,4 +120,11 @@ func kubeletState(node *corev1.Node) nodeState {
 		return nodeShuttingDown
 	}
 	return nodeUnwell
+}
+
+// otherFaults tells of the pod's malformed annotations, besides those of its handover.
+func (j job) otherFaults(pod *corev1.Pod) error {
+	_, settle := j.rules.settleOf(pod)
+	_, warn := j.wantsWarning(pod)
+	return errors.Join(settle, warn)
 }

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -9,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
@@ -21,7 +23,7 @@ const (
 )
 
 // strip keeps only what this package reads, since a controller holds thousands of pods at once.
-func strip(pod *corev1.Pod) {
+func (j job) strip(pod *corev1.Pod) {
 	kept := corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion, Labels: pod.Labels,
@@ -34,7 +36,10 @@ func strip(pod *corev1.Pod) {
 		},
 		Status: corev1.PodStatus{Phase: pod.Status.Phase, StartTime: pod.Status.StartTime},
 	}
-	for _, key := range []string{safeToEvict, doNotDisrupt, doNotEvict, corev1.MirrorPodAnnotationKey, settleAnnotation} {
+	for _, key := range []string{
+		safeToEvict, doNotDisrupt, doNotEvict, corev1.MirrorPodAnnotationKey, settleAnnotation,
+		handoverAnnotation, handoverTimeoutAnnotation, warnAnnotation, leavingAnnotation,
+	} {
 		if value, ok := pod.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
 		}
@@ -42,7 +47,14 @@ func strip(pod *corev1.Pod) {
 	if toleratesCordon(pod) {
 		kept.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	}
-	if overrun(pod) > 0 {
+	_, handsOver := pod.Annotations[handoverAnnotation]
+	if hasSteps := len(j.pipelineSteps(pod)) > 0; hasSteps || handsOver {
+		kept.Spec.HostNetwork, kept.Status.PodIP = pod.Spec.HostNetwork, pod.Status.PodIP
+		if hasSteps {
+			kept.Annotations = placement.PodOf(pod).Annotations
+		}
+	}
+	if handsOver || overrun(pod) > 0 {
 		kept.Spec.InitContainers, kept.Spec.Containers = stripContainers(pod.Spec.InitContainers), stripContainers(pod.Spec.Containers)
 	}
 	for _, c := range pod.Status.Conditions {
@@ -60,7 +72,7 @@ func strip(pod *corev1.Pod) {
 
 func stripContainers(containers []corev1.Container) (kept []corev1.Container) {
 	for _, c := range containers {
-		kept = append(kept, corev1.Container{Lifecycle: c.Lifecycle, RestartPolicy: c.RestartPolicy})
+		kept = append(kept, corev1.Container{Lifecycle: c.Lifecycle, RestartPolicy: c.RestartPolicy, Ports: c.Ports})
 	}
 	return kept
 }
@@ -135,6 +147,18 @@ func pinExpiry(pod *corev1.Pod) time.Time {
 		return time.Time{}
 	}
 	return pod.Status.StartTime.Add(lasts)
+}
+
+// durationAnnotation returns the usual value if the annotation is missing or malformed.
+func durationAnnotation(pod *corev1.Pod, key string, usual, least, most time.Duration) (time.Duration, error) {
+	text, set := pod.Annotations[key]
+	if !set {
+		return usual, nil
+	}
+	if own, err := time.ParseDuration(strings.TrimSpace(text)); err == nil && own >= least && own <= most {
+		return own, nil
+	}
+	return usual, fmt.Errorf("the annotation %s is %.40q, and must be a duration from %s to %s, such as 30s; %s is used", key, text, least, humanize.Duration(most), usual)
 }
 
 func ownGrace(pod *corev1.Pod) time.Duration {

@@ -35,17 +35,18 @@ const (
 )
 
 type outputs struct {
-	Total     int         `json:"total" doc:"How many pods had to leave."`
-	Evicted   int         `json:"evicted" doc:"Pods that were evicted and are gone."`
-	Forced    int         `json:"forced" doc:"Pods that were stopped in spite of a budget, an annotation or an error, and are gone."`
-	Completed int         `json:"completed" doc:"Pods that finished by themselves."`
-	Deleted   int         `json:"deleted" doc:"Pods that something else deleted, such as an earlier attempt."`
-	Requested int         `json:"requested" doc:"Pods that were asked to leave and not waited for: those of a dead node, and those still Terminating a minute after their grace period."`
-	Left      int         `json:"left" doc:"Pods that were not gone in time. Any of these fails the step."`
-	Skipped   int         `json:"skipped" doc:"Pods that stay on purpose, or that came back to the node."`
-	CutShort  int         `json:"cutShort" doc:"Pods whose grace period was cut, and which used all that was left."`
-	WentDown  []string    `json:"wentDown" doc:"The Services that were left with no ready endpoint, as NAMESPACE/NAME."`
-	Pods      []podOutput `json:"pods" doc:"Each pod's fate."`
+	Total       int         `json:"total" doc:"How many pods had to leave."`
+	Evicted     int         `json:"evicted" doc:"Pods that were evicted and are gone."`
+	Forced      int         `json:"forced" doc:"Pods that were stopped in spite of a budget, an annotation or an error, and are gone."`
+	Completed   int         `json:"completed" doc:"Pods that finished by themselves."`
+	Deleted     int         `json:"deleted" doc:"Pods that something else deleted, such as an earlier attempt."`
+	Requested   int         `json:"requested" doc:"Pods that were asked to leave and not waited for: those of a dead node, and those still Terminating a minute after their grace period."`
+	Left        int         `json:"left" doc:"Pods that were not gone in time. Any of these fails the step."`
+	Skipped     int         `json:"skipped" doc:"Pods that stay on purpose, or that came back to the node."`
+	CutShort    int         `json:"cutShort" doc:"Pods whose grace period was cut, and which used all that was left."`
+	StepsFailed int         `json:"stepsFailed" doc:"Pods for which a step under eachPod, or the handover, failed or ran out of time."`
+	WentDown    []string    `json:"wentDown" doc:"The Services that were left with no ready endpoint, as NAMESPACE/NAME."`
+	Pods        []podOutput `json:"pods" doc:"Each pod's fate."`
 }
 
 type podOutput struct {
@@ -57,10 +58,11 @@ type podOutput struct {
 	GraceSeconds       int64   `json:"graceSeconds,omitempty" doc:"The grace period that the pod was given."`
 	WantedGraceSeconds int64   `json:"wantedGraceSeconds,omitempty" doc:"The grace period that it would have got with no deadline."`
 	CutShort           bool    `json:"cutShort,omitempty" doc:"Whether the pod was cut short."`
+	StepError          string  `json:"stepError,omitempty" doc:"Which of the pod's steps failed first, and why."`
 }
 
 func (d *drain) outputs() outputs {
-	out := outputs{CutShort: d.harm.cutShort, WentDown: d.harm.wentDown(), Pods: make([]podOutput, 0, len(d.pods))}
+	out := outputs{CutShort: d.harm.cutShort, StepsFailed: d.harm.stepsFailed, WentDown: d.harm.wentDown(), Pods: make([]podOutput, 0, len(d.pods))}
 	counters := map[fate]*int{
 		fateEvicted: &out.Evicted, fateForced: &out.Forced, fateCompleted: &out.Completed, fateDeleted: &out.Deleted,
 		fateRequested: &out.Requested, fateStopping: &out.Left, fateLeft: &out.Left,
@@ -70,7 +72,7 @@ func (d *drain) outputs() outputs {
 		*counters[p.fate]++
 		pod := podOutput{
 			Namespace: p.object.Namespace, Name: p.object.Name, Fate: p.fate, BlockedBy: p.blocker.text,
-			BlockedSeconds: math.Round(p.blockedFor.Seconds()*10) / 10, GraceSeconds: int64(p.given / time.Second), CutShort: p.cutShort,
+			BlockedSeconds: math.Round(p.blockedFor.Seconds()*10) / 10, GraceSeconds: int64(p.given / time.Second), CutShort: p.cutShort, StepError: p.steps.failure,
 		}
 		if p.given > 0 || p.cutShort {
 			pod.WantedGraceSeconds = int64(p.stop.grace / time.Second)
@@ -109,6 +111,8 @@ func (d *drain) whyLeft(p *pod) string {
 	switch {
 	case p.signalled():
 		return fmt.Sprintf("still stopping, with a grace period of %s", p.given)
+	case p.steps.stop != nil:
+		return "waiting for its steps"
 	case p.isOut():
 		return "settling"
 	case p.blocker.text != "":

@@ -46,6 +46,8 @@ func (d *drain) terminating(p *pod, f fate) {
 func (d *drain) finish(ctx context.Context, p *pod, f fate) {
 	d.resolveClaim(p, claimUnused)
 	p.unblock(d.now)
+	// Its address may soon be another pod's.
+	p.steps.end(errPodGone)
 	p.phase, p.fate, p.cutShort = podDone, f, d.wasCutShort(p)
 	d.end(ctx, p)
 }

@@ -30,7 +30,7 @@ func (j job) survey(ctx context.Context, start time.Time) (survey, error) {
 	s := survey{waves: make([][]*corev1.Pod, len(j.rules.waves)), schedule: newSchedule(start, len(j.rules.waves))}
 	s.schedule.setDeadlines(j.call.Deadlines(), j.config.Force)
 	_, err := j.deps.Kube.Pods("").Each(ctx, fromCache(j.onNode()), func(pod *corev1.Pod) {
-		strip(pod)
+		j.strip(pod)
 		wave, leaves := j.waveOf(pod)
 		if !leaves {
 			s.skipped++
@@ -44,7 +44,7 @@ func (j job) survey(ctx context.Context, start time.Time) (survey, error) {
 	s.services = map[string]*serviceWatch{}
 	for wave, pods := range s.waves {
 		for _, pod := range pods {
-			stop := j.rules.stopOf(pod)
+			stop := j.stopOf(pod)
 			settle, _ := j.rules.settleOf(pod)
 			stop.settling = settleTime(settle, j.membership(ctx, &s, pod))
 			s.schedule.add(wave, stop)
@@ -69,7 +69,7 @@ func (j job) membership(ctx context.Context, s *survey, pod *corev1.Pod) members
 	return s.services[pod.Namespace].membership(pod, time.Time{}, time.Now())
 }
 
-// needs is the time in which each wave can settle and have its longest grace period.
+// needs is the time in which each wave can take its steps, settle and have its longest grace period.
 func (j job) needs(ctx context.Context) time.Duration {
 	total := slack + lead
 	if j.nodeState().dead() {
@@ -85,7 +85,14 @@ func (j job) needs(ctx context.Context) time.Duration {
 	for _, need := range s.schedule.needs {
 		total += need
 	}
-	return total
+	// Any pod can ask for a handover, so it takes no more than the default from earlier steps.
+	var handover time.Duration
+	for _, pod := range slices.Concat(s.waves...) {
+		if step, _ := j.handoverOf(pod); step != nil {
+			handover = max(handover, min(step.Timeout, defaultHandoverTimeout))
+		}
+	}
+	return total + handover
 }
 
 func (j job) plan(ctx context.Context) (engine.Plan, error) {
@@ -108,7 +115,7 @@ func (j job) plan(ctx context.Context) (engine.Plan, error) {
 			f.budgets[namespace] = append(f.budgets[namespace], newBudget(b))
 		}
 	}
-	f.play(start)
+	f.play(ctx, start)
 	for namespace, pods := range byNamespace {
 		down, err := j.goingDown(ctx, namespace, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return f.kept[pod.UID] }))
 		if err != nil {

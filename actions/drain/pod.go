@@ -20,6 +20,10 @@ type pod struct {
 	deleted time.Time
 	waitFor bool
 	serving
+	steps podSteps
+	// warned is the last warning that this drain wrote. The pod is left until warnedUntil to get the first.
+	warned      leaving
+	warnedUntil time.Time
 
 	phase phase
 	fate  fate

@@ -81,6 +81,13 @@ func (d *drain) block(p *pod, b blocker) {
 	}
 }
 
+func (d *drain) malformed(pod *corev1.Pod, fault error) {
+	if fault != nil {
+		d.call.Log.Warn("A pod has a malformed annotation", "pod", placement.Name(pod), "error", fault)
+		d.deps.Reporter.PodEvent(pod, corev1.EventTypeWarning, "InvalidAnnotation", fault.Error())
+	}
+}
+
 // announce tells of a pod that has just been signalled.
 func (d *drain) announce(p *pod) {
 	name, grace := placement.Name(p.object), fmt.Sprintf("a grace period of %s", p.given)
@@ -171,7 +178,7 @@ func (d *drain) describe() string {
 		return "cannot list the node's pods: " + shorten(d.trouble.Error())
 	}
 	var total, gone, requested int
-	var blocked, running, settling, kept []*pod
+	var blocked, stepping, running, settling, kept []*pod
 	waiting := make([]int, len(d.rules.waves))
 	for _, p := range d.pods {
 		switch {
@@ -183,6 +190,8 @@ func (d *drain) describe() string {
 			requested++
 		case p.pending() && p.wave >= len(d.opened) || d.waitsForEarlierWave(p):
 			waiting[p.wave]++
+		case p.steps.stop != nil:
+			stepping = append(stepping, p)
 		case p.isOut():
 			settling = append(settling, p)
 		case p.pending() && d.keepsServing(p):
@@ -201,6 +210,8 @@ func (d *drain) describe() string {
 	switch {
 	case len(blocked) > 0:
 		line += fmt.Sprintf("; %s %s%s", placement.Name(blocked[0].object), blocked[0].whyBlocked(), andMore(len(blocked)-1))
+	case len(stepping) > 0:
+		line += fmt.Sprintf("; %s waits for its steps%s", placement.Name(stepping[0].object), andMore(len(stepping)-1))
 	case len(kept) > 0:
 		line += fmt.Sprintf("; %s keeps serving until a replacement is ready%s", placement.Name(kept[0].object), andMore(len(kept)-1))
 	case len(settling) > 0:

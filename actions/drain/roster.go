@@ -30,7 +30,7 @@ func (d *drain) followPods(ctx context.Context) {
 	whileCached, recheck := context.WithCancel(ctx)
 	d.recheck = recheck
 	consistent := kube.Follower[corev1.Pod]{
-		Strip:   strip,
+		Strip:   d.strip,
 		Replace: func(all []*corev1.Pod) { d.inbox.post(func() { d.replace(all); d.current = true }) },
 		Update:  func(object *corev1.Pod) { d.inbox.post(func() { d.update(object) }) },
 		Delete:  func(object *corev1.Pod) { d.inbox.post(func() { d.remove(object) }) },
@@ -48,7 +48,7 @@ func (d *drain) followPods(ctx context.Context) {
 		d.inbox.post(func() { d.replace(all) })
 	}
 	d.workers.Go(func() {
-		endTurn = d.gates.lists.Wait(ctx, timeUp(d.call.Deadlines()))
+		endTurn = d.shared.gates.lists.Wait(ctx, timeUp(d.call.Deadlines()))
 		defer endTurn()
 		follow(whileCached, d.deps.Kube.Pods(""), fromCache(d.onNode()), cached)
 		follow(ctx, d.deps.Kube.Pods(""), d.onNode(), consistent)
@@ -103,7 +103,7 @@ func (d *drain) remove(object *corev1.Pod) {
 }
 
 func (d *drain) adopt(object *corev1.Pod) *pod {
-	p := &pod{object: object, stop: d.rules.stopOf(object), waitFor: d.rules.waitsFor(object)}
+	p := &pod{object: object, stop: d.stopOf(object), waitFor: d.rules.waitsFor(object)}
 	var leaves bool
 	p.wave, leaves = d.waveOf(object)
 	switch {
@@ -114,12 +114,9 @@ func (d *drain) adopt(object *corev1.Pod) *pod {
 		d.call.Log.Warn("A pod came back to the node, and stays", "pod", placement.Name(object))
 	default:
 		d.schedule.add(p.wave, p.stop)
-		var fault error
-		if p.settle, fault = d.rules.settleOf(object); fault != nil {
-			d.call.Log.Warn("A pod has a malformed annotation", "pod", placement.Name(object), "error", fault)
-			d.deps.Reporter.PodEvent(object, corev1.EventTypeWarning, "InvalidAnnotation", fault.Error())
-		}
+		p.settle, _ = d.rules.settleOf(object)
 	}
+	d.malformed(object, d.otherFaults(object))
 	d.byUID[object.UID] = p
 	if !p.stays() || len(d.pods) < mostReported {
 		d.pods = append(d.pods, p)

@@ -14,6 +14,8 @@ import (
 type rules struct {
 	waves         []waveRule
 	skip, waitFor placement.Matchers
+	// eachPod has one for each entry of that setting.
+	eachPod []placement.Matcher
 	// grace is zero unless it replaces the pods' own. settle is for pods that name none.
 	grace, settle time.Duration
 }

@@ -22,6 +22,8 @@ const (
 type stopTime struct {
 	// grace is what the pod should get. It may run on for overrun after that, and wants settling before it.
 	settling, grace, overrun time.Duration
+	// steps is the most that the pipeline's steps for it take, before all that.
+	steps time.Duration
 	// usual says that the grace period is Kubernetes' default, which nobody need have chosen.
 	usual bool
 }
@@ -61,7 +63,7 @@ func (s *schedule) setDeadlines(d engine.Deadlines, force string) bool {
 }
 
 func (s *schedule) add(wave int, t stopTime) {
-	s.needs[wave] = max(s.needs[wave], t.total()+slack+lead)
+	s.needs[wave] = max(s.needs[wave], t.steps+t.total()+slack+lead)
 }
 
 // share returns when a wave must be over for the later ones to finish by the
@@ -140,6 +142,15 @@ func (s *schedule) signalBy(wave int, t stopTime, opened time.Time) time.Time {
 		whole = s.partway(wave, opened, s.limit, 2, 3)
 	}
 	return timeutil.Earlier(whole, timeutil.Later(s.partway(wave, opened, s.end, 2, 3), s.lastMoment(wave, t, s.end)))
+}
+
+// stepsBy is the pod's deadline: the last moment, or half of the wave's time if its grace period cannot fit anyway.
+func (s *schedule) stepsBy(wave int, t stopTime, opened time.Time) time.Time {
+	t.settling = 0
+	if last := s.lastMoment(wave, t, s.end); !last.Before(opened) {
+		return last
+	}
+	return s.partway(wave, opened, s.end, 1, 2)
 }
 
 // keepUntil is when a Service's last pod stops waiting for a replacement.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -277,15 +276,7 @@ func (d *drain) setLeaving(ctx context.Context, p *pod, leaving bool) bool {
 
 // settleOf reads the pod's own settle time. A preStop hook that sleeps as long does the same job.
 func (r rules) settleOf(pod *corev1.Pod) (time.Duration, error) {
-	settle := r.settle
-	var fault error
-	if text, set := pod.Annotations[settleAnnotation]; set {
-		if own, err := time.ParseDuration(strings.TrimSpace(text)); err == nil && own >= 0 && own <= longestSettle {
-			settle = own
-		} else {
-			fault = fmt.Errorf("the annotation %s is %.40q, and must be a duration from 0s to 10m, such as 30s; %s is used", settleAnnotation, text, settle)
-		}
-	}
+	settle, fault := durationAnnotation(pod, settleAnnotation, r.settle, 0, longestSettle)
 	if min(preStopSleep(pod), r.graceOf(pod)) >= settle {
 		settle = 0
 	}

@@ -244,7 +244,7 @@ func TestAgentsThatGetNoticeTogetherLeaveAServiceOnePod(t *testing.T) {
 func TestSettledPodsAreEvictedAheadOfThoseThatHaveYetToStart(t *testing.T) {
 	inRig(t, func(r *rig) {
 		const pods = 40
-		r.shared.gates = gates{gate.New(2), gate.New(2), gate.New(1)}
+		r.shared.gates = gates{gate.New(2), gate.New(2), gate.New(1), gate.New(1)}
 		r.app("web", append(slices.Repeat([]string{"node"}, pods), "other"))
 		// To take all the pods out takes longer than the kubelet leaves one alone.
 		r.Delay("evict", 900*time.Millisecond)

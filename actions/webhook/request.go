@@ -33,7 +33,12 @@ type message struct {
 func defaultMessage(scope engine.Scope) message {
 	// They are large, and other programs keep who knows what in them.
 	scope.Node.Annotations = nil
-	text := fmt.Sprintf("%s: %s, pipeline %s: %s", cmp.Or(scope.Node.Name, scope.Event.InstanceID), scope.Event.Type, scope.Run.Pipeline, scope.Run.Outcome)
+	subject := cmp.Or(scope.Node.Name, scope.Event.InstanceID)
+	if scope.Pod != nil {
+		scope.Pod = new(*scope.Pod)
+		scope.Pod.Annotations, subject = nil, fmt.Sprintf("%s, pod %s/%s", subject, scope.Pod.Namespace, scope.Pod.Name)
+	}
+	text := fmt.Sprintf("%s: %s, pipeline %s: %s", subject, scope.Event.Type, scope.Run.Pipeline, scope.Run.Outcome)
 	if scope.Event.Drill {
 		text = "Drill on " + text
 	}
@@ -48,15 +53,16 @@ var slackText = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
 
 // harm names what the run's drains did to the workload, which an outcome of success does not show.
 func harm(scope engine.Scope) string {
-	var forced, cutShort int
+	var forced, cutShort, stepsFailed int
 	var wentDown []string
 	for _, name := range slices.Sorted(maps.Keys(scope.Steps)) {
 		var drain struct {
-			Forced, CutShort int
-			WentDown         []string
+			Forced, CutShort, StepsFailed int
+			WentDown                      []string
 		}
 		if json.Unmarshal(scope.Steps[name].Outputs, &drain) == nil {
 			forced, cutShort, wentDown = forced+drain.Forced, cutShort+drain.CutShort, append(wentDown, drain.WentDown...)
+			stepsFailed += drain.StepsFailed
 		}
 	}
 	var text string
@@ -65,6 +71,9 @@ func harm(scope engine.Scope) string {
 	}
 	if cutShort > 0 {
 		text += "; " + humanize.Count(cutShort, "pod") + " cut short"
+	}
+	if stepsFailed > 0 {
+		text += "; steps failed for " + humanize.Count(stepsFailed, "pod")
 	}
 	if len(wentDown) > 0 {
 		text += "; went down: " + strings.Join(wentDown, ", ")

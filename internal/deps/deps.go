@@ -34,9 +34,9 @@ type Deps struct {
 	// LeaseValid reports whether this controller is sure that it still leads.
 	// It is false while the API server is out of reach.
 	LeaseValid func() bool
-	// HandoverTime is how long a standby may need to take over from this
+	// TakeoverTime is how long a standby may need to take over from this
 	// controller once a run has started on its node. It is zero in an agent.
-	HandoverTime time.Duration
+	TakeoverTime time.Duration
 }
 
 // Editor changes Nodes, and knows which are leaving.

@@ -16,8 +16,7 @@ const costLimit = 250_000
 
 // Expression is a compiled CEL expression that gives a T.
 type Expression[T bool | string] struct {
-	// Steps are the steps that it names.
-	Steps []string
+	Uses
 
 	known   Steps
 	program cel.Program
@@ -60,7 +59,7 @@ func compile[T bool | string](source string, steps Steps, want *types.Type) (*Ex
 	if err != nil {
 		return nil, err
 	}
-	return &Expression[T]{Steps: c.steps, known: steps, program: program}, nil
+	return &Expression[T]{Uses: c.uses, known: steps, program: program}, nil
 }
 
 // syntaxError reports the first fault only, since the parser's later ones follow from it.

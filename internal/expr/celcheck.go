@@ -65,7 +65,7 @@ func (c *celChecker) resolve(e ast.Expr) place {
 	case ast.IdentKind:
 		// Other names may be types or libraries, which CEL's checker knows.
 		name := e.AsIdent()
-		if !c.local[name] && name != "now" && humanize.Closest(name, []string{"event", "node", "run", "steps"}) != "" {
+		if !c.local[name] && name != "now" && (name == "pod" || humanize.Closest(name, []string{"event", "node", "run", "steps"}) != "") {
 			return c.enter(c.root, name)
 		}
 	case ast.SelectKind:

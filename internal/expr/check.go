@@ -17,11 +17,17 @@ type place struct {
 	field *engine.Field
 }
 
+// Uses is what an expression or a template names, of that which not every step can see.
+type Uses struct {
+	Steps []string
+	Pod   bool
+}
+
 // checker follows names through the scope's description, for both languages.
 type checker struct {
 	// indexForm spells, in the language at hand, a step whose name is not an identifier.
 	indexForm string
-	steps     []string
+	uses      Uses
 	faults    []string
 }
 
@@ -52,9 +58,10 @@ func (c *checker) enter(from place, name string) place {
 		if to.field = new(from.field.Member(name)); to.field.Kind == "" {
 			to.field = nil
 			c.unknown(from, name)
-		} else if from.path == "steps" && !slices.Contains(c.steps, name) {
-			c.steps = append(c.steps, name)
+		} else if from.path == "steps" && !slices.Contains(c.uses.Steps, name) {
+			c.uses.Steps = append(c.uses.Steps, name)
 		}
+		c.uses.Pod = c.uses.Pod || to.path == "pod"
 	}
 	return to
 }

@@ -94,6 +94,7 @@ func TestRunawayConditionIsStopped(t *testing.T) {
 func TestEveryDescribedFieldHasAValue(t *testing.T) {
 	full := scope
 	full.Event.Deadline, full.Node.Created, full.Run.Started = time.Now(), time.Now(), time.Now()
+	full.Pod = &engine.Pod{Deadline: time.Now()}
 	for _, object := range expr.Fields() {
 		for _, field := range object.Fields {
 			condition, err := expr.Condition("has("+object.Name+"."+field.Name+")", nil)

@@ -21,8 +21,7 @@ const (
 // Template is a checked Go template. It keeps only its text and is parsed
 // again at each use, which is rare, so that an idle process holds no functions.
 type Template struct {
-	// Steps are the steps that it names.
-	Steps []string
+	Uses
 
 	source string
 	known  Steps
@@ -42,7 +41,7 @@ func Parse(source string, steps Steps) (*Template, error) {
 	if err := c.err(); err != nil {
 		return nil, err
 	}
-	return &Template{Steps: c.steps, source: source, known: steps}, nil
+	return &Template{Uses: c.uses, source: source, known: steps}, nil
 }
 
 var templatePrefix = regexp.MustCompile(`^template: [^ ]*:[0-9]+: (executing "[^"]*" )?`)

@@ -34,8 +34,9 @@ func object(from reflect.Value, instant func(time.Time) any) map[string]any {
 		case isTime && instant(t) == nil:
 		case isTime:
 			values[name] = instant(t)
-		case value.Kind() == reflect.Struct:
-			values[name] = object(value, instant)
+		case value.Kind() == reflect.Pointer && value.IsNil():
+		case value.Kind() == reflect.Struct, value.Kind() == reflect.Pointer:
+			values[name] = object(reflect.Indirect(value), instant)
 		case value.Kind() == reflect.String:
 			values[name] = value.String()
 		default:

@@ -137,6 +137,9 @@ func sound(record engine.Record) (kept engine.Record, fault error) {
 // header. They may be a later release's, and the engine then leaves the run alone.
 func checkRun(run *engine.RunRecord) error {
 	p := run.Progress
+	faulty := func(steps []engine.StepRecord) bool {
+		return slices.ContainsFunc(steps, func(s engine.StepRecord) bool { return s.Outcome == "" || !isWord(s.Outcome) })
+	}
 	switch {
 	case !isWord(run.ID) || run.ID == "":
 		return errors.New("its id is not valid")
@@ -148,7 +151,7 @@ func checkRun(run *engine.RunRecord) error {
 		return errors.New("its owner is not valid")
 	case !isWord(p.State) || !isWord(p.Outcome):
 		return errors.New("its state or outcome is not valid")
-	case len(p.Steps) > maxSteps || slices.ContainsFunc(p.Steps, func(s engine.StepRecord) bool { return s.Outcome == "" || !isWord(s.Outcome) }):
+	case len(p.Steps) > maxSteps || faulty(p.Steps) || slices.ContainsFunc(p.Pods, func(pod engine.PodRecord) bool { return faulty(pod.Steps) }):
 		return errors.New("its steps are not valid")
 	case p.Revision < 0 || p.Revision > 1<<52 || p.Started.IsZero() != p.Opened.IsZero():
 		return errors.New("its progress is not valid")
@@ -186,7 +189,7 @@ func encode(node *corev1.Node, record engine.Record) (string, error) {
 		if len(text) <= maxSize && len(s.Runs) <= maxRuns && len(s.Undo) <= maxUndo {
 			return string(text), nil
 		}
-		if shedOutputs(&s.Record) || shedWords(&s.Record) {
+		if shedPodDetails(&s.Record) || shedOutputs(&s.Record) || shedWords(&s.Record) || shedPods(&s.Record) {
 			continue
 		}
 		if !unknown {
@@ -194,33 +197,4 @@ func encode(node *corev1.Node, record engine.Record) (string, error) {
 		}
 		unknown = false
 	}
-}
-
-// shedOutputs drops the largest outputs of any step, and reports whether there were any.
-func shedOutputs(record *engine.Record) bool {
-	largest := &engine.StepRecord{}
-	for _, run := range record.Runs {
-		for i := range run.Progress.Steps {
-			if step := &run.Progress.Steps[i]; len(step.Outputs) > len(largest.Outputs) {
-				largest = step
-			}
-		}
-	}
-	found := len(largest.Outputs) > 0
-	largest.Outputs = nil
-	return found
-}
-
-// shedWords drops the text that is only for people, and reports whether there was any.
-func shedWords(record *engine.Record) (found bool) {
-	drop := func(text *string) { found, *text = found || *text != "", "" }
-	for i := range record.Runs {
-		run := &record.Runs[i]
-		drop(&run.Event.Description)
-		for j := range run.Progress.Steps {
-			drop(&run.Progress.Steps[j].Error)
-			drop(&run.Progress.Steps[j].Message)
-		}
-	}
-	return found
 }

@@ -37,6 +37,18 @@ func TestVersion1RecordOpensWhole(t *testing.T) {
 	})
 }
 
+func TestPodsStepsOpenWhole(t *testing.T) {
+	const pods = `[{"namespace":"data","name":"db-0","uid":"u","ip":"10.0.0.7","labels":{"app":"db"},"owner":{"kind":"StatefulSet","name":"db"},` +
+		`"steps":[{"name":"move","outcome":"failure","error":"busy","outputs":{"moved":1},"started":"2020-01-01T00:00:00Z","finished":"2020-01-01T00:00:04Z","state":"a"}]}]`
+	got, err := record.Read(nodeWith(`{"version":1,"runs":[{"id":"x","event":{"type":"node-expiry"},"progress":{"pods":` + pods + `}}]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if again, _ := json.Marshal(got.Runs[0].Progress.Pods); string(again) != pods {
+		t.Errorf("got %s", again)
+	}
+}
+
 func TestReadNamesWhatIsWrong(t *testing.T) {
 	change := func(from, to string) string { return strings.Replace(golden(t), from, to, 1) }
 	const run = `{"id":"x","event":{"type":"node-expiry"}}`

@@ -53,8 +53,8 @@ func decodeAll[T any](a, b, c json.RawMessage) (x, y, z T, ok bool) {
 	return x, y, z, ok
 }
 
-// identity has the fields that tell one run, notice, step or undo entry from its neighbours.
-type identity struct{ ID, Source, Name, Run, Step, At string }
+// identity has the fields that tell one run, notice, pod, step or undo entry from its neighbours.
+type identity struct{ ID, UID, Source, Name, Run, Step, At string }
 
 func identify(item json.RawMessage) (id identity) {
 	_ = json.Unmarshal(item, &id) // an item of another shape has none

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -23,6 +24,8 @@ type CheckOptions struct {
 	Action string
 	// With is the settings to try, as a JSON object.
 	With json.RawMessage
+	// Pod, a JSON object, is laid over a made-up pod. Without it, only an action that needs a pod gets one.
+	Pod json.RawMessage
 	// Run also calls Run and Undo, whose effects are real.
 	Run bool
 	// Log receives what the plugin prints and logs. It may be nil.
@@ -166,6 +169,16 @@ func (c *checker) validate(ctx context.Context, a *engine.Action) bool {
 
 func (c *checker) exercise(ctx context.Context, a *engine.Action) {
 	call := wire.SampleCall()
+	if c.Pod != nil || a.Traits.Has(engine.NeedsPod) {
+		call.Pod = wire.SamplePod()
+	}
+	if c.Pod != nil {
+		decoder := json.NewDecoder(bytes.NewReader(c.Pod))
+		decoder.DisallowUnknownFields()
+		if !c.expect(a.Name+": pod", decoder.Decode(call.Pod), "is called as a step under eachPod") {
+			return
+		}
+	}
 	call.Log = c.host.log
 	call.Runner = &checkRunner{call: call}
 	attempt := func(check string, do func(context.Context) (string, error)) {

@@ -91,11 +91,12 @@ func seesItsScope(t *testing.T, a *engine.Action) {
 			Effect: engine.EffectStop, Description: "d", NoticeTime: at, Deadline: at.Add(1), Attributes: pairs, Drill: true,
 		},
 		Node:  engine.Node{Name: "n", UID: "u", ProviderID: "p", BootID: "b", Ready: true, Unschedulable: true, Created: at, Labels: pairs, Annotations: pairs, Conditions: pairs},
+		Pod:   &engine.Pod{Namespace: "s", Name: "n", UID: "u", IP: "::1", Labels: pairs, Annotations: pairs, Owner: engine.Owner{Kind: "k", Name: "o"}, Deadline: at},
 		Run:   engine.RunInfo{ID: "r", Pipeline: "p", Outcome: engine.Failure, Error: "e", TraceID: "t", Started: at, DryRun: true},
 		Steps: map[string]engine.StepResult{"first": {Outcome: engine.Timeout, Error: "e", Outputs: []byte(`{"a":1}`)}},
 	}
 	// A member that is added to the scope must be added above, and so to the protocol.
-	for _, part := range []any{step.Call.Event, step.Call.Node, step.Call.Run, step.Call.Steps["first"]} {
+	for _, part := range []any{step.Call.Event, step.Call.Node, *step.Call.Pod, step.Call.Run, step.Call.Steps["first"]} {
 		for member, value := range reflect.ValueOf(part).Fields() {
 			if value.IsZero() {
 				t.Errorf("%T.%s is not tested", part, member.Name)

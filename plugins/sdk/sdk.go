@@ -29,7 +29,7 @@ import (
 type (
 	// Definition is an action as its author writes it: C is the struct of its
 	// settings and O that of its outputs, tagged as [engine.Field] describes.
-	// Fit, Needs and Warm are called only for actions that are compiled in.
+	// Fit, Needs, Ahead and Warm are called only for actions that are compiled in.
 	Definition[C, O any] = engine.Definition[C, O]
 	// Action is what [Define] returns and [Serve] takes.
 	Action = engine.Action
@@ -42,6 +42,8 @@ type (
 	Event = engine.Event
 	// Node is what a step knows of the Kubernetes Node.
 	Node = engine.Node
+	// Pod is what a step under a drain's eachPod knows of its pod.
+	Pod = engine.Pod
 	// StepResult is what a step knows of an earlier one.
 	StepResult = engine.StepResult
 	// Plan is what a step would do.
@@ -53,6 +55,7 @@ type (
 // The traits that a plugin's action may have; see [engine.Traits].
 const (
 	NeedsNode     = engine.NeedsNode
+	NeedsPod      = engine.NeedsPod
 	Endless       = engine.Endless
 	Destructive   = engine.Destructive
 	CompletesHook = engine.CompletesHook

@@ -161,5 +161,8 @@ func TestPythonPluginServesAStep(t *testing.T) {
 	}
 
 	pluginCLI(t, stubs, 0, "plugin", "check", python, script, "--run", "--start-timeout", "1m",
-		"--env", "PYTHONPATH="+stubs, "--with", fmt.Sprintf(`{"url": %q}`, service.URL))
+		"--env", "PYTHONPATH="+stubs, "--with", fmt.Sprintf(`{"url": %q}`, service.URL), "--pod", `{"name": "db-0"}`)
+	if body := string(service.Calls()[3].Body); !strings.Contains(body, "default/db-0") {
+		t.Errorf("for a pod, the service got %s", body)
+	}
 }

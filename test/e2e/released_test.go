@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -24,7 +25,12 @@ func TestPluginBuiltFromTheReleasedSDKRuns(t *testing.T) {
 	}
 	t.Parallel()
 	r := newPluginRig(t)
-	r.start(fmt.Sprintf("command: [%q]", program), "{name: greet, uses: p/greet, with: {greeting: Farewell}, continueOnError: true}")
+	r.start(fmt.Sprintf("command: [%q]", program), "{name: greet, uses: p/greet, with: {greeting: Farewell}, continueOnError: true},"+
+		"{name: pods, uses: drain, with: {eachPod: [{steps: [{uses: p/greet, with: {greeting: '{{ .pod.name }}'}}]}]}}")
 	r.awaitReady()
 	r.interrupt(2*time.Minute).expect(t, "greet", engine.Success, "Farewell, "+r.node.Name)
+	pods := awaitRun(t, r.Lab, r.node.Name, engine.SpotInterruption, inState(engine.StateFinished)).Progress.Pods
+	if len(pods) != 1 || !strings.Contains(string(pods[0].Steps[0].Outputs), r.pod.Name+", "+r.node.Name) {
+		t.Errorf("as a step for each pod: %+v", pods)
+	}
 }

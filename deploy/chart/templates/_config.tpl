@@ -61,11 +61,16 @@
 {{- end -}}
 {{- end -}}
 
-{{/* Adds steps, and the groups that they include, to found. It takes {steps, groups, found}. */}}
+{{/* Adds steps, with their steps for each pod and the groups that they include, to found. It takes {steps, groups, found}. */}}
 {{- define "lastcall.walk" -}}
 {{- range .steps -}}
   {{- if not .include -}}
     {{- $_ := set $.found "steps" (append $.found.steps .) -}}
+    {{- if eq .uses "drain" -}}
+      {{- range (get (.with | default dict) "eachPod" | default list) -}}
+        {{- include "lastcall.walk" (dict "steps" .steps "groups" $.groups "found" $.found) -}}
+      {{- end -}}
+    {{- end -}}
   {{- else if not (hasKey $.found.groups .include) -}}
     {{- $group := get $.groups .include | required (printf "a step includes %q, but stepGroups has no such group" .include) -}}
     {{- $_ := set $.found.groups .include $group -}}

@@ -26,12 +26,13 @@ const maxOutput = 16 << 10
 type input struct {
 	sdk.Event
 	Node  sdk.Node                  `json:"node"`
+	Pod   *sdk.Pod                  `json:"pod,omitempty"`
 	Run   engine.RunInfo            `json:"run"`
 	Steps map[string]sdk.StepResult `json:"steps"`
 }
 
 func execute(ctx context.Context, call *sdk.Call, c config, argv []string) (outputs, error) {
-	stdin, err := json.Marshal(input{call.Event, call.Node, call.Run, call.Steps})
+	stdin, err := json.Marshal(input{call.Event, call.Node, call.Pod, call.Run, call.Steps})
 	if err != nil {
 		return nil, sdk.Permanent(fmt.Errorf("encoding the event: %w", err))
 	}

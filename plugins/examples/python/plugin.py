@@ -15,7 +15,7 @@ from lastcall.plugin.v1 import plugin_pb2_grpc as rpc
 
 CHECKPOINT = pb.Action(
     name="checkpoint",
-    summary="Asks a service to save the node's work, and waits until it has.",
+    summary="Asks a service to save the work of the node or of one pod, and waits until it has.",
     doc="The request is repeated while the service answers 202 Accepted.",
     has_plan=True,
     config=pb.Field(kind=pb.KIND_OBJECT, fields=[
@@ -39,7 +39,7 @@ class Plugin(rpc.PluginServiceServicer):
 
     def Plan(self, messages, context):
         call = next(messages).call
-        yield result(plan=pb.Plan(summary=f"Would ask for a checkpoint of {call.node.name}."))
+        yield result(plan=pb.Plan(summary=f"Would ask for a checkpoint of {call.pod.name or call.node.name}."))
 
     def Run(self, messages, context):
         call = next(messages).call
@@ -89,7 +89,10 @@ def watch_for_cancel(messages):
 
 
 def post(url, call):
-    body = json.dumps({"node": call.node.name, "event": call.event.type}).encode()
+    fields = {"node": call.node.name, "event": call.event.type}
+    if call.HasField("pod"):  # only under a drain's eachPod
+        fields["pod"] = f"{call.pod.namespace}/{call.pod.name}"
+    body = json.dumps(fields).encode()
     headers = {"Content-Type": "application/json", "Idempotency-Key": call.idempotency_key}
     if call.traceparent:
         headers["traceparent"] = call.traceparent

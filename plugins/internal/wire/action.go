@@ -18,6 +18,7 @@ var traits = map[pb.Trait]engine.Traits{
 	pb.Trait_TRAIT_DESTRUCTIVE:    engine.Destructive,
 	pb.Trait_TRAIT_COMPLETES_HOOK: engine.CompletesHook,
 	pb.Trait_TRAIT_DRAINS:         engine.Drains,
+	pb.Trait_TRAIT_NEEDS_POD:      engine.NeedsPod,
 }
 
 var kinds = map[pb.Kind]engine.Kind{

@@ -30,6 +30,12 @@ func EncodeCall(c *engine.Call) *pb.Call {
 		},
 		Steps: make(map[string]*pb.StepResult, len(c.Steps)),
 	}
+	if p := c.Pod; p != nil {
+		out.Pod = &pb.Pod{
+			Namespace: p.Namespace, Name: p.Name, Uid: p.UID, Ip: Text(p.IP), Labels: texts(p.Labels), Annotations: texts(p.Annotations),
+			OwnerKind: Text(p.Owner.Kind), OwnerName: Text(p.Owner.Name), Deadline: encodeTime(p.Deadline),
+		}
+	}
 	for name, step := range c.Steps {
 		out.Steps[Text(name)] = &pb.StepResult{Outcome: string(step.Outcome), Error: Text(step.Error), OutputsJson: Text(string(step.Outputs))}
 	}
@@ -52,6 +58,12 @@ func DecodeCall(c *pb.Call) *engine.Call {
 	out.Run = engine.RunInfo{
 		ID: r.GetId(), Pipeline: r.GetPipeline(), Outcome: engine.Outcome(r.GetOutcome()), Error: r.GetError(),
 		TraceID: r.GetTraceId(), Started: decodeTime(r.GetStarted()), DryRun: r.GetDryRun(),
+	}
+	if p := c.GetPod(); p != nil {
+		out.Pod = &engine.Pod{
+			Namespace: p.GetNamespace(), Name: p.GetName(), UID: p.GetUid(), IP: p.GetIp(), Labels: p.GetLabels(), Annotations: p.GetAnnotations(),
+			Owner: engine.Owner{Kind: p.GetOwnerKind(), Name: p.GetOwnerName()}, Deadline: decodeTime(p.GetDeadline()),
+		}
 	}
 	out.Steps = make(map[string]engine.StepResult, len(c.GetSteps()))
 	for name, step := range c.GetSteps() {

@@ -24,3 +24,11 @@ func SampleCall() *engine.Call {
 	call.Steps = map[string]engine.StepResult{}
 	return call
 }
+
+// SamplePod is a made-up pod for that call. Its address is this machine's, so that trying an action reaches nobody else.
+func SamplePod() *engine.Pod {
+	return &engine.Pod{
+		Namespace: "default", Name: "app-0", UID: "sample-pod", IP: "127.0.0.1", Labels: map[string]string{"app": "app"}, Annotations: map[string]string{},
+		Owner: engine.Owner{Kind: "StatefulSet", Name: "app"}, Deadline: time.Now().Add(time.Minute),
+	}
+}

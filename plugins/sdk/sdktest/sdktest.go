@@ -26,6 +26,7 @@ import (
 type Step struct {
 	// Call is what the action is given; change it as the test needs. It starts
 	// as a spot interruption of the Node "node-1", with two minutes' notice.
+	// An action with the trait NeedsPod also gets the pod "default/app-0", at 127.0.0.1.
 	Call *engine.Call
 	// Timeout is how long each attempt has: the action's default, else 30 seconds.
 	Timeout time.Duration
@@ -39,6 +40,9 @@ type Step struct {
 func New(t testing.TB, action *engine.Action) *Step {
 	s := &Step{t: t, action: action, Timeout: cmp.Or(action.Timeout, 30*time.Second)}
 	s.Call = wire.SampleCall()
+	if action.Traits.Has(engine.NeedsPod) {
+		s.Call.Pod = wire.SamplePod()
+	}
 	s.Call.Log = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelDebug}))
 	s.Call.Runner, s.runner.call = &s.runner, s.Call
 	return s
@@ -122,6 +126,9 @@ func (r *runner) Progress(message string) {
 }
 
 func (r *runner) Remember(_ context.Context, state json.RawMessage) error {
+	if len(state) > 256 && r.call.Pod != nil {
+		return engine.Permanent(fmt.Errorf("the step's state has %d bytes, over the limit of 256 for a pod", len(state)))
+	}
 	if len(state) > 16<<10 {
 		return engine.Permanent(fmt.Errorf("the step's state has %d bytes, over the limit of 16 KiB", len(state)))
 	}

@@ -64,8 +64,11 @@ func (c *Cluster) update(t *table, old, object Object, r Request) (Object, error
 		return nil, t.wrongVersion(old)
 	}
 	if r.Subresource == "status" {
+		// A pod's annotations can be written through its status.
+		annotations := object.GetAnnotations()
 		object = withStatus(clone(old), object)
 		if pod, ok := object.(*corev1.Pod); ok {
+			pod.Annotations = annotations
 			c.defend(old.(*corev1.Pod), pod)
 		}
 	} else {

@@ -79,7 +79,7 @@ func New(ctx context.Context, base deps.Deps, role engine.Role, version, lease s
 			Health: func(err error) { d.Telemetry.Set("lease", err) },
 		})
 		if !base.DryRun {
-			base.LeaseValid, base.HandoverTime = d.elector.Fresh, leader.HandoverTime
+			base.LeaseValid, base.TakeoverTime = d.elector.Fresh, leader.TakeoverTime
 		}
 	}
 	d.Deps, d.store = Connected(base)

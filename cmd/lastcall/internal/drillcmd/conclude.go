@@ -14,8 +14,12 @@ import (
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/runview"
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/humanize"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 	"github.com/lastcall-dev/lastcall/internal/waterfall"
 )
+
+// mostUnfolded is how many pods with steps the waterfall shows one by one.
+const mostUnfolded = 10
 
 // result is the report of a run that was followed to its end.
 type result struct {
@@ -142,11 +146,31 @@ func (r result) spans(start time.Time) []waterfall.Span {
 		spans = append(spans, span)
 		for _, pod := range r.Pods {
 			if pod.step == step.Name {
-				spans = append(spans, pod.span(span))
+				spans = append(spans, r.withSteps(pod.span(span), pod)...)
 			}
 		}
 	}
 	return spans
+}
+
+// withSteps hangs a pod's steps from its span, which then starts with them and has a row of its own.
+func (r result) withSteps(span waterfall.Span, pod podResult) []waterfall.Span {
+	var steps []waterfall.Span
+	for _, p := range r.PodSteps {
+		for _, step := range p.Steps {
+			if p.Namespace != pod.Namespace || p.Name != pod.Name || step.Started.IsZero() || step.Outcome == engine.Skipped {
+				continue
+			}
+			steps = append(steps, waterfall.Span{
+				ID: span.ID + " " + step.Name, Parent: span.ID, Name: step.Name, Start: step.Started, End: cmp.Or(step.Finished, span.End),
+				Status: statusOf(step.Outcome), Note: step.Detail,
+			})
+			if span.Start = timeutil.Earlier(span.Start, step.Started); len(r.PodSteps) <= mostUnfolded || statusOf(step.Outcome) == waterfall.Failed {
+				span.Group = span.Name
+			}
+		}
+	}
+	return append([]waterfall.Span{span}, steps...)
 }
 
 // span keeps the pod within its step, whose times come from another machine's clock.

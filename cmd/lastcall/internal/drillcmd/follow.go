@@ -145,6 +145,11 @@ func (f *follower) show() {
 			once(step.Name, f.stepLine(step))
 		}
 	}
+	for _, pod := range view.PodSteps {
+		for _, step := range pod.Steps {
+			once(pod.Title()+"\n"+step.Name, "  pod "+pod.Title()+": "+f.stepLine(step))
+		}
+	}
 }
 
 func (f *follower) stepLine(step runview.Step) string {

@@ -33,8 +33,8 @@ const (
 // Permission is what an elector needs. All but create can be limited to its own Lease.
 var Permission = engine.Permission{API: "Kubernetes", Resource: "leases.coordination.k8s.io", Verbs: []string{"create", "get", "update"}, NamespaceFrom: "namespace"}
 
-// HandoverTime is ample for a standby to answer a yielding leader.
-const HandoverTime = hurryFor
+// TakeoverTime is ample for a standby to answer a yielding leader.
+const TakeoverTime = hurryFor
 
 // Options say which Lease to hold, and as whom.
 type Options struct {

@@ -15,15 +15,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/plugins/host"
 )
 
 type checkFlags struct {
-	options      host.CheckOptions
-	env          []string
-	with, output string
-	startTimeout time.Duration
-	verbose      bool
+	options           host.CheckOptions
+	env               []string
+	with, pod, output string
+	startTimeout      time.Duration
+	verbose           bool
 }
 
 type report struct {
@@ -56,6 +57,7 @@ unless --run is given. It exits with 1 if a check fails.`,
 	flags := cmd.Flags()
 	flags.StringVar(&f.options.Action, "action", "", "check only this action")
 	flags.StringVar(&f.with, "with", "", "the action's settings, as a `JSON` object")
+	flags.StringVar(&f.pod, "pod", "", "call the action as a step under eachPod, for a made-up pod with the fields in this `JSON` object")
 	flags.BoolVar(&f.options.Run, "run", false, "also call Run and Undo, whose effects are real")
 	flags.StringArrayVar(&f.env, "env", nil, "give the plugin the variable `NAME=VALUE`, or NAME from this environment; repeats")
 	flags.DurationVar(&f.startTimeout, "start-timeout", 10*time.Second, "how long the plugin may take to start")
@@ -72,6 +74,12 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 		f.options.With = json.RawMessage(f.with)
 		if err := json.Unmarshal(f.options.With, new(map[string]json.RawMessage)); err != nil {
 			return errors.New(`--with must be a JSON object, such as '{"topic": "orders"}'`)
+		}
+	}
+	if f.pod != "" {
+		f.options.Pod = json.RawMessage(f.pod)
+		if err := json.Unmarshal(f.options.Pod, new(engine.Pod)); err != nil {
+			return errors.New(`--pod must be a JSON object, such as '{"name": "kafka-0", "ip": "127.0.0.1"}'`)
 		}
 	}
 	if f.verbose {

@@ -33,6 +33,9 @@ func TestMain(m *testing.M) {
 			if s.Outcome == "once" && call.Attempt > 1 {
 				return sdk.None{}, errors.New("already exists")
 			}
+			if s.Outcome == "pod" && (call.Pod == nil || call.Pod.Name != "db-0" || call.Pod.IP != "127.0.0.1") {
+				return sdk.None{}, errors.New("that is not the pod")
+			}
 			return sdk.None{}, nil
 		},
 		Undo: func(context.Context, *sdk.Call, settings) error { return nil },
@@ -62,6 +65,8 @@ func TestCheckReportsEachFinding(t *testing.T) {
 		"nothing is run":   {[]string{"--with", `{"outcome": "once"}`}, described + "pass try: validate, skip try: run, pass exit"},
 		"a good plugin":    {[]string{"--with", `{"outcome": "ok"}`, "--run"}, described + "pass try: validate, pass try: run, pass try: run again, pass try: cancel, pass try: undo, pass exit"},
 		"unsafe to repeat": {[]string{"--with", `{"outcome": "once"}`, "--run"}, described + "pass try: validate, pass try: run, fail try: run again, pass try: cancel, pass try: undo, pass exit"},
+		"for a pod":        {[]string{"--with", `{"outcome": "pod"}`, "--run", "--pod", `{"name": "db-0"}`}, described + "pass try: validate, pass try: pod, pass try: run, pass try: run again, pass try: cancel, pass try: undo, pass exit"},
+		"a misspelt pod":   {[]string{"--with", `{"outcome": "pod"}`, "--pod", `{"nmae": "db-0"}`}, described + "pass try: validate, fail try: pod, pass exit"},
 		"bad settings":     {[]string{"--with", `{"typo": 1}`}, described + "fail try: validate, pass exit"},
 		"no such action":   {[]string{"--action", "typo"}, started + "fail actions, pass exit"},
 		"outlives a host":  {[]string{"--env", "DEAF=1"}, described + "skip try: validate, fail exit"},
@@ -90,6 +95,7 @@ func TestBadArgumentsAreExplained(t *testing.T) {
 		"check":                   "name the plugin's program",
 		"check x -o yaml":         "must be text or json",
 		"check x --with [1]":      "must be a JSON object",
+		"check x --pod db-0":      "must be a JSON object",
 		"check x --env NOT_THERE": "is not set",
 		"check ./nothing":         "FAIL  start  plugin nothing cannot start: cannot run ./nothing",
 		"new":                     "one name",

@@ -38,7 +38,19 @@ type Run struct {
 	Why     string    `json:"why,omitempty"`
 	TraceID string    `json:"traceID,omitempty"`
 	Steps   []Step    `json:"steps"`
+	// PodSteps has the pods for which a drain has taken steps.
+	PodSteps []Pod `json:"podSteps,omitempty"`
 }
+
+// Pod is one pod's steps.
+type Pod struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Steps     []Step `json:"steps"`
+}
+
+// Title is safe for a terminal.
+func (p Pod) Title() string { return humanize.Plain(p.Namespace + "/" + p.Name) }
 
 // Step is a step that has started.
 type Step struct {
@@ -70,15 +82,26 @@ func Of(node string, run engine.RunRecord) Run {
 	}
 	var doing []string
 	for _, s := range p.Steps {
-		step := Step{s.Name, s.Outcome, cmp.Or(s.Error, s.Message), s.Started, s.Finished}
+		step := stepOf(s)
 		if r.Steps = append(r.Steps, step); s.Outcome == engine.Running {
 			doing = append(doing, strings.TrimSuffix(s.Name+": "+step.Detail, ": "))
 		}
+	}
+	for _, record := range p.Pods {
+		pod := Pod{Namespace: record.Namespace, Name: record.Name}
+		for _, s := range record.Steps {
+			pod.Steps = append(pod.Steps, stepOf(s))
+		}
+		r.PodSteps = append(r.PodSteps, pod)
 	}
 	if r.Detail == "" && r.State == engine.StateRunning {
 		r.Detail = strings.Join(doing, "; ")
 	}
 	return r
+}
+
+func stepOf(s engine.StepRecord) Step {
+	return Step{s.Name, s.Outcome, cmp.Or(s.Error, s.Message), s.Started, s.Finished}
 }
 
 // Title names the event, and says if it is a drill.

@@ -86,5 +86,12 @@ func (s status) printRun(run runview.Run) {
 	for _, step := range run.Steps {
 		fmt.Fprintf(table, "  Step %s\t%s\n", humanize.Plain(step.Name), step.Line(c))
 	}
+	for _, pod := range run.PodSteps {
+		title := "Pod " + pod.Title()
+		for _, step := range pod.Steps {
+			fmt.Fprintf(table, "  %s\t%s: %s\n", title, humanize.Plain(step.Name), step.Line(c))
+			title = ""
+		}
+	}
 	_ = table.Flush() // like every other line, it is lost if the output is closed
 }

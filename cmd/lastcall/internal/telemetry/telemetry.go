@@ -85,6 +85,8 @@ func eventFor(report engine.Report) (eventType, reason string) {
 		return corev1.EventTypeNormal, "NodeRestored"
 	case engine.StepFinished:
 		switch {
+		case report.Pod != nil:
+			// The drain tells of these, on the pod.
 		case report.Outcome == engine.Failure:
 			return corev1.EventTypeWarning, "StepFailed"
 		case report.Outcome == engine.Timeout && !report.GaveWay:

@@ -2,6 +2,7 @@ package testcmd
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -30,6 +31,7 @@ type testCase struct {
 	Event         event           `key:"event"`
 	Node          node            `key:"node"`
 	NoNode        bool            `key:"noNode"`
+	Pods          []pod           `key:"pods"`
 	Stubs         map[string]stub `key:"stubs"`
 	WithdrawAfter *time.Duration  `key:"withdrawAfter"`
 	Expect        expectation     `key:"expect"`
@@ -77,11 +79,20 @@ type stub struct {
 
 type expectation struct {
 	place
-	Pipeline    string         `key:"pipeline"`
-	StartsAfter *time.Duration `key:"startsAfter"`
-	Steps       []expectedStep `key:"steps"`
-	Outcome     string         `key:"outcome"`
-	Held        *bool          `key:"held"`
+	Pipeline    string                    `key:"pipeline"`
+	StartsAfter *time.Duration            `key:"startsAfter"`
+	Steps       []expectedStep            `key:"steps"`
+	Pods        map[string][]expectedStep `key:"pods"`
+	Outcome     string                    `key:"outcome"`
+	Held        *bool                     `key:"held"`
+}
+
+func (e expectation) allSteps() []expectedStep {
+	all := slices.Clone(e.Steps)
+	for _, name := range slices.Sorted(maps.Keys(e.Pods)) {
+		all = append(all, e.Pods[name]...)
+	}
+	return all
 }
 
 type expectedStep struct {
@@ -138,11 +149,12 @@ func (c *testCase) check(faults *yamltree.Faults) {
 	checkWord(faults, e.at("type"), e.Type, words("event", "type"))
 	checkWord(faults, e.at("effect"), e.Effect, words("event", "effect"))
 	checkWord(faults, want.at("outcome"), want.Outcome, words("run", "outcome"))
-	if want.Pipeline == "" && want.Steps == nil && want.Outcome == "" && want.Held == nil && want.StartsAfter == nil {
+	if want.Pipeline == "" && want.Steps == nil && want.Pods == nil && want.Outcome == "" && want.Held == nil && want.StartsAfter == nil {
 		faults.Add(c.at("expect"), "the case expects nothing, so it cannot fail: give expect a pipeline, steps or an outcome")
 	}
 	ran := []string{string(engine.Success), string(engine.Failure), string(engine.Timeout), string(engine.Withdrawn), string(engine.Running)}
-	for _, step := range want.Steps {
+	c.checkPods(faults)
+	for _, step := range want.allSteps() {
 		if step.Name == "" {
 			faults.Add(step.at("name"), "a step needs a name")
 		}

@@ -49,7 +49,14 @@ func (j *judge) compare() {
 		j.differs(want.at("startsAfter"), "the run starts at another time", *want.StartsAfter, got.startsAfter)
 	}
 	if want.Steps != nil {
-		j.compareSteps()
+		j.compareSteps(want.at("steps"), want.Steps, "")
+	}
+	for _, p := range j.Pods {
+		for _, name := range []string{p.Name, p.title()} {
+			if steps, expected := want.Pods[name]; expected {
+				j.compareSteps(place{want.written.Get("pods")}.at(name), steps, p.title())
+			}
+		}
 	}
 	// A case that is silent on the outcome must not pass over a broken template.
 	if outcome := cmp.Or(engine.Outcome(want.Outcome), engine.Success); outcome != got.outcome {
@@ -91,7 +98,9 @@ func (j *judge) whyNot(event engine.Event, node engine.Node) (lines string) {
 func (j *judge) checkStubs() {
 	actions := map[string]*engine.Action{}
 	for _, step := range slices.Concat(j.got.pipeline.Steps, j.got.pipeline.Finally) {
-		actions[step.Name] = step.Action
+		for _, each := range append([]engine.Step{step}, step.EachPod...) {
+			actions[each.Name] = each.Action
+		}
 	}
 	stubs := place{j.written.Get("stubs")}
 	for _, name := range slices.Sorted(maps.Keys(j.Stubs)) {
@@ -105,42 +114,45 @@ func (j *judge) checkStubs() {
 
 // checkUnplannedFailures finds steps that failed by themselves without changing the run's outcome, as those under finally do.
 func (j *judge) checkUnplannedFailures() {
+	all := j.Expect.allSteps()
 	for _, step := range j.got.steps {
 		_, stubbed := j.Stubs[step.name]
-		expected := slices.ContainsFunc(j.Expect.Steps, func(s expectedStep) bool { return s.Name == step.name && s.Outcome != "" })
+		expected := slices.ContainsFunc(all, func(s expectedStep) bool { return s.Name == step.name && s.Outcome != "" })
 		if step.outcome == engine.Failure && !stubbed && !expected {
-			j.Add(j.Expect.at("steps"), "the step %s failed: %s", step.name, step.reason)
+			j.Add(j.Expect.at("steps"), "the step %s failed: %s", step.title(), step.reason)
 		}
 	}
 }
 
-func (j *judge) compareSteps() {
+// compareSteps is for one pod's steps, or with none named for the pipeline's own.
+func (j *judge) compareSteps(at yamltree.Position, expected []expectedStep, pod string) {
 	var want, got []string
-	for _, step := range j.Expect.Steps {
+	for _, step := range expected {
 		want = append(want, step.Name)
 	}
-	for _, step := range j.got.steps {
+	ran := slices.DeleteFunc(slices.Clone(j.got.steps), func(s stepRun) bool { return s.pod != pod })
+	for _, step := range ran {
 		got = append(got, step.name)
 	}
 	if !slices.Equal(want, got) {
-		j.differs(j.Expect.at("steps"), "other steps ran", "["+strings.Join(want, ", ")+"]", "["+strings.Join(got, ", ")+"]")
+		j.differs(at, stepRun{name: "other steps ran", pod: pod}.title(), "["+strings.Join(want, ", ")+"]", "["+strings.Join(got, ", ")+"]")
 	}
-	for _, step := range j.Expect.Steps {
+	for _, step := range expected {
 		if i := slices.Index(got, step.Name); i >= 0 {
-			j.compareStep(step, j.got.steps[i])
+			j.compareStep(step, ran[i])
 		}
 	}
 }
 
 func (j *judge) compareStep(want expectedStep, got stepRun) {
 	if want.Outcome != "" && want.Outcome != string(got.outcome) {
-		j.differs(want.at("outcome"), "the step "+got.name+" has another outcome", want.Outcome, because(got.outcome, got.reason))
+		j.differs(want.at("outcome"), "the step "+got.title()+" has another outcome", want.Outcome, because(got.outcome, got.reason))
 	}
 	if want.Attempts != nil && *want.Attempts != got.attempts {
-		j.differs(want.at("attempts"), "the step "+got.name+" has another number of attempts", *want.Attempts, got.attempts)
+		j.differs(want.at("attempts"), "the step "+got.title()+" has another number of attempts", *want.Attempts, got.attempts)
 	}
 	if want.With != nil {
 		settings, _ := parseJSON(got.settings.JSON)
-		j.compareValue(want.With, settings, got.action.Config, got.name+": with")
+		j.compareValue(want.With, settings, got.action.Config, got.title()+": with")
 	}
 }

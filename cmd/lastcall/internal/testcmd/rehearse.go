@@ -22,17 +22,26 @@ type run struct {
 	outcome     engine.Outcome
 	reason      string
 	held        bool
-	// steps are those that were not skipped, in the pipeline's order.
+	// steps are those that were not skipped, in the pipeline's order, with each pod's after their drain.
 	steps []stepRun
 }
 
 type stepRun struct {
-	name     string
+	name string
+	// pod is NAMESPACE/NAME in a step under eachPod.
+	pod      string
 	action   *engine.Action
 	outcome  engine.Outcome
 	reason   string
 	attempts int
 	settings engine.Settings
+}
+
+func (s stepRun) title() string {
+	if s.pod != "" {
+		return s.name + " for " + s.pod
+	}
+	return s.name
 }
 
 // rehearsal puts one case through the real engine, with stubs for the actions.
@@ -44,12 +53,12 @@ type rehearsal struct {
 	mu       sync.Mutex
 	result   run
 	pipeline string
-	steps    map[string]stepRun
+	steps    map[[2]string]stepRun
 }
 
 func rehearse(ctx context.Context, config *pipelines.Config, c *testCase) (result run) {
 	inVirtualTime(c.start(), func(outside func(func())) {
-		r := &rehearsal{testCase: c, outside: outside, over: make(chan struct{}, 1), steps: map[string]stepRun{}}
+		r := &rehearsal{testCase: c, outside: outside, over: make(chan struct{}, 1), steps: map[[2]string]stepRun{}}
 		// The virtual clock does not move while anything waits on a context from outside it.
 		ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 		event, node := c.scene(config)
@@ -72,7 +81,7 @@ func rehearse(ctx context.Context, config *pipelines.Config, c *testCase) (resul
 
 func (r *rehearsal) observe(_ context.Context, report engine.Report) {
 	if report.Kind == engine.StepFinished {
-		r.note(report.Step, func(s *stepRun) { s.outcome, s.reason = report.Outcome, report.Message })
+		r.note(report.Step, report.Pod, func(s *stepRun) { s.outcome, s.reason = report.Outcome, report.Message })
 		return
 	}
 	r.mu.Lock()
@@ -86,12 +95,16 @@ func (r *rehearsal) observe(_ context.Context, report engine.Report) {
 	}
 }
 
-func (r *rehearsal) note(step string, change func(*stepRun)) {
+func (r *rehearsal) note(step string, pod *engine.Pod, change func(*stepRun)) {
+	key := [2]string{step}
+	if pod != nil {
+		key[1] = pod.Namespace + "/" + pod.Name
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s := r.steps[step]
+	s := r.steps[key]
 	change(&s)
-	r.steps[step] = s
+	r.steps[key] = s
 }
 
 func (r *rehearsal) summary(all []*engine.Pipeline) run {
@@ -103,10 +116,18 @@ func (r *rehearsal) summary(all []*engine.Pipeline) run {
 		return result
 	}
 	result.pipeline = all[i]
-	for _, step := range slices.Concat(all[i].Steps, all[i].Finally) {
-		if s, began := r.steps[step.Name]; began && s.outcome != engine.Skipped {
-			s.name, s.action = step.Name, step.Action
+	add := func(step engine.Step, pod string) {
+		if s, began := r.steps[[2]string{step.Name, pod}]; began && s.outcome != engine.Skipped {
+			s.name, s.pod, s.action = step.Name, pod, step.Action
 			result.steps = append(result.steps, s)
+		}
+	}
+	for _, step := range slices.Concat(all[i].Steps, all[i].Finally) {
+		add(step, "")
+		for _, pod := range r.Pods {
+			for _, inner := range step.EachPod {
+				add(inner, pod.title())
+			}
 		}
 	}
 	return result
@@ -115,12 +136,7 @@ func (r *rehearsal) summary(all []*engine.Pipeline) run {
 func (r *rehearsal) stubbed(all []*engine.Pipeline) (copies []*engine.Pipeline) {
 	for _, original := range all {
 		p := *original
-		p.Steps, p.Finally = slices.Clone(p.Steps), slices.Clone(p.Finally)
-		for _, steps := range [][]engine.Step{p.Steps, p.Finally} {
-			for i := range steps {
-				steps[i] = r.stubStep(steps[i])
-			}
-		}
+		p.Steps, p.Finally = r.stubSteps(p.Steps), r.stubSteps(p.Finally)
 		copies = append(copies, &p)
 	}
 	return copies

@@ -41,6 +41,7 @@ type failure struct {
 
 type stepReport struct {
 	Name     string          `json:"name"`
+	Pod      string          `json:"pod,omitempty"`
 	Outcome  engine.Outcome  `json:"outcome"`
 	Error    string          `json:"error,omitempty"`
 	Attempts int             `json:"attempts"`
@@ -64,7 +65,7 @@ func try(ctx context.Context, config *pipelines.Config, c *testCase) caseReport 
 	}
 	for _, step := range got.steps {
 		r.Steps = append(r.Steps, stepReport{
-			Name: step.name, Outcome: step.outcome, Error: j.hide.Text(step.reason), Attempts: step.attempts, With: j.hide.JSON(step.settings.JSON),
+			Name: step.name, Pod: step.pod, Outcome: step.outcome, Error: j.hide.Text(step.reason), Attempts: step.attempts, With: j.hide.JSON(step.settings.JSON),
 		})
 	}
 	return r
@@ -92,7 +93,7 @@ func (r *report) print(out io.Writer, verbose bool) {
 		if verbose && c.Pipeline != "" {
 			fmt.Fprintf(out, "      pipeline %s: %s\n", c.Pipeline, c.Outcome)
 			for _, s := range c.Steps {
-				fmt.Fprintf(out, "        %s: %s %s\n", s.Name, because(s.Outcome, s.Error), colours.Dim(string(s.With)))
+				fmt.Fprintf(out, "        %s: %s %s\n", stepRun{name: s.Name, pod: s.Pod}.title(), because(s.Outcome, s.Error), colours.Dim(string(s.With)))
 			}
 		}
 	}

@@ -12,20 +12,28 @@ import (
 	"github.com/lastcall-dev/lastcall/engine"
 )
 
+func (r *rehearsal) stubSteps(steps []engine.Step) (stubbed []engine.Step) {
+	for _, step := range steps {
+		stubbed = append(stubbed, r.stubStep(step))
+	}
+	return stubbed
+}
+
 // stubStep keeps all that the runner decides by, and replaces what would touch the world.
 func (r *rehearsal) stubStep(step engine.Step) engine.Step {
 	original, render := step.Action, step.With
+	step.EachPod = r.stubSteps(step.EachPod)
 	step.With = func(scope engine.Scope) (engine.Settings, error) {
 		scope.Run.TraceID = traceID
 		settings, err := render(scope)
-		r.note(step.Name, func(s *stepRun) { s.outcome, s.settings = engine.Running, settings })
+		r.note(step.Name, scope.Pod, func(s *stepRun) { s.outcome, s.settings = engine.Running, settings })
 		return settings, err
 	}
 	stub, stubbed := r.Stubs[step.Name]
 	step.Action = &engine.Action{
 		Name: original.Name, Timeout: original.Timeout, Traits: original.Traits,
 		Run: func(ctx context.Context, call *engine.Call, settings json.RawMessage) (json.RawMessage, error) {
-			r.note(step.Name, func(s *stepRun) { s.attempts = call.Attempt })
+			r.note(step.Name, call.Pod, func(s *stepRun) { s.attempts = call.Attempt })
 			// Once the clock has moved, every background step before this one has begun.
 			time.Sleep(time.Nanosecond)
 			if original.Name == "wait" && !stubbed {
@@ -36,6 +44,11 @@ func (r *rehearsal) stubStep(step engine.Step) engine.Step {
 				var err error
 				if r.outside(func() { err = validate(original, settings) }); err != nil {
 					return nil, engine.Permanent(err)
+				}
+			}
+			if len(call.EachPod) > 0 {
+				if failed := r.takePodSteps(ctx, call, settings); !stubbed {
+					return fmt.Appendf(nil, `{"stepsFailed":%d}`, failed), nil
 				}
 			}
 			return stub.act(ctx, call.Attempt, original)

@@ -23,6 +23,15 @@ pipelines:
     events: [spot-interruption]
     nodeSelector: pool=slow
     steps: [{uses: wait, with: {duration: 1h}}, {uses: drain, with: {gracePeriod: 2m, skip: [{namespaces: [a, b]}]}}]
+  - name: pods
+    events: [spot-interruption]
+    nodeSelector: pool=pods
+    steps:
+      - uses: drain
+        with:
+          skip: [{namespaces: [sandbox]}]
+          eachPod: [{selector: app=db, steps: [{name: move, uses: webhook, with: {url: "http://{{ .pod.ip }}/{{ .pod.owner.name }}"}}, {uses: wait, with: {duration: 9s}}]}]
+    finally: [{name: page, uses: wait, with: {duration: 1s}, if: steps.drain.outputs.stepsFailed > 0}]
   - name: spot
     events: [spot-interruption]
     steps:
@@ -52,8 +61,14 @@ func load(t testing.TB) *pipelines.Config {
 
 func TestCases(t *testing.T) {
 	const spot, slow = "event: spot-interruption, ", "event: spot-interruption, node: {labels: {pool: slow}}, "
+	const pods = `event: spot-interruption, node: {labels: {pool: pods}},
+		pods: [web, {name: x, namespace: sandbox, labels: {app: db}}, {name: db-0, labels: {app: db}, ip: 127.0.0.1, owner: {name: db}, deadline: 20s}], `
 	config := load(t)
 	for _, c := range []struct{ name, text, failure string }{
+		{"selected pods have steps", pods + `expect: {steps: [drain], pods: {web: [], sandbox/x: [], db-0: [{name: move, with: {url: "http://127.0.0.1/db"}}, wait]}}`, ""},
+		{"a pod's step fails", pods + "stubs: {move: {error: busy}}, expect: {steps: [drain, page], pods: {db-0: [{name: move, outcome: failure}]}}", ""},
+		{"a pod's deadline holds", strings.Replace(pods, "20s", "5s", 1) + "expect: {pods: {db-0: [move, {name: wait, outcome: timeout}]}}", ""},
+		{"other steps for a pod", pods + "expect: {pods: {web: [move]}}", "other steps ran for default/web"},
 		{"a wait is stopped for the drain", slow + "expect: {steps: [{name: wait, outcome: timeout}, drain]}", ""},
 		{"settings compare by their type", slow + "expect: {steps: [wait, {name: drain, with: {gracePeriod: 120s, podEvents: no, waitFor: null, skip: {namespaces: [a, b]}}}]}", ""},
 		{"errors are retried", spot + "stubs: {ask: {failures: 2}}, expect: {steps: [{name: ask, attempts: 3, outcome: success}, drain, label]}", ""},

@@ -57,6 +57,8 @@ const (
 	Trait_TRAIT_COMPLETES_HOOK Trait = 4
 	// The step drains the node, so earlier steps must leave it time.
 	Trait_TRAIT_DRAINS Trait = 5
+	// The step acts on one pod, so it can stand only under a drain's eachPod.
+	Trait_TRAIT_NEEDS_POD Trait = 6
 )
 
 // Enum value maps for Trait.
@@ -68,6 +70,7 @@ var (
 		3: "TRAIT_DESTRUCTIVE",
 		4: "TRAIT_COMPLETES_HOOK",
 		5: "TRAIT_DRAINS",
+		6: "TRAIT_NEEDS_POD",
 	}
 	Trait_value = map[string]int32{
 		"TRAIT_UNSPECIFIED":    0,
@@ -76,6 +79,7 @@ var (
 		"TRAIT_DESTRUCTIVE":    3,
 		"TRAIT_COMPLETES_HOOK": 4,
 		"TRAIT_DRAINS":         5,
+		"TRAIT_NEEDS_POD":      6,
 	}
 )
 
@@ -1018,8 +1022,8 @@ type PluginMessage_Span struct {
 }
 
 type PluginMessage_RememberJson struct {
-	// Up to 16 KiB to keep for later attempts and for Undo, in place of the
-	// last value. It is stored on the Node, so it must hold no secret.
+	// Up to 16 KiB, or 256 bytes for a pod, to keep for later attempts and for Undo,
+	// in place of the last value. It is stored on the Node, so it must hold no secret.
 	RememberJson string `protobuf:"bytes,5,opt,name=remember_json,json=rememberJson,proto3,oneof"`
 }
 
@@ -1058,7 +1062,9 @@ type Call struct {
 	// Node, so check the value before acting on it.
 	RememberedJson string `protobuf:"bytes,12,opt,name=remembered_json,json=rememberedJson,proto3" json:"remembered_json,omitempty"`
 	// The step's span, as a W3C traceparent header; empty if nothing is traced.
-	Traceparent   string `protobuf:"bytes,13,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	Traceparent string `protobuf:"bytes,13,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// Set only for a step under a drain's eachPod.
+	Pod           *Pod `protobuf:"bytes,14,opt,name=pod,proto3" json:"pod,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1182,6 +1188,13 @@ func (x *Call) GetTraceparent() string {
 		return x.Traceparent
 	}
 	return ""
+}
+
+func (x *Call) GetPod() *Pod {
+	if x != nil {
+		return x.Pod
+	}
+	return nil
 }
 
 // Event is one warning about one machine. Its words are those of the configuration.
@@ -1458,6 +1471,119 @@ func (x *Node) GetConditions() map[string]string {
 	return nil
 }
 
+// Pod is one of the pods that a drain is about to evict.
+type Pod struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Uid       string                 `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	// Empty if the pod has no address yet.
+	Ip string `protobuf:"bytes,4,opt,name=ip,proto3" json:"ip,omitempty"`
+	// Whoever can create a pod writes these two. Undo gets no annotations.
+	Labels      map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Annotations map[string]string `protobuf:"bytes,6,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The pod's controller. Both are empty for a bare pod.
+	OwnerKind string `protobuf:"bytes,7,opt,name=owner_kind,json=ownerKind,proto3" json:"owner_kind,omitempty"`
+	OwnerName string `protobuf:"bytes,8,opt,name=owner_name,json=ownerName,proto3" json:"owner_name,omitempty"`
+	// When the pod's steps are stopped, to leave it its grace period. Deadlines.step is never later.
+	Deadline      *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pod) Reset() {
+	*x = Pod{}
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pod) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pod) ProtoMessage() {}
+
+func (x *Pod) ProtoReflect() protoreflect.Message {
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pod.ProtoReflect.Descriptor instead.
+func (*Pod) Descriptor() ([]byte, []int) {
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Pod) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Pod) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Pod) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Pod) GetIp() string {
+	if x != nil {
+		return x.Ip
+	}
+	return ""
+}
+
+func (x *Pod) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Pod) GetAnnotations() map[string]string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
+func (x *Pod) GetOwnerKind() string {
+	if x != nil {
+		return x.OwnerKind
+	}
+	return ""
+}
+
+func (x *Pod) GetOwnerName() string {
+	if x != nil {
+		return x.OwnerName
+	}
+	return ""
+}
+
+func (x *Pod) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
 // Run is the run that a step belongs to.
 type Run struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1475,7 +1601,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[12]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1487,7 +1613,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[12]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1500,7 +1626,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{12}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Run) GetId() string {
@@ -1565,7 +1691,7 @@ type StepResult struct {
 
 func (x *StepResult) Reset() {
 	*x = StepResult{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[13]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1577,7 +1703,7 @@ func (x *StepResult) String() string {
 func (*StepResult) ProtoMessage() {}
 
 func (x *StepResult) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[13]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1590,7 +1716,7 @@ func (x *StepResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepResult.ProtoReflect.Descriptor instead.
 func (*StepResult) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{13}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *StepResult) GetOutcome() string {
@@ -1627,7 +1753,7 @@ type Deadlines struct {
 
 func (x *Deadlines) Reset() {
 	*x = Deadlines{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[14]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1639,7 +1765,7 @@ func (x *Deadlines) String() string {
 func (*Deadlines) ProtoMessage() {}
 
 func (x *Deadlines) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[14]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1652,7 +1778,7 @@ func (x *Deadlines) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deadlines.ProtoReflect.Descriptor instead.
 func (*Deadlines) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{14}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Deadlines) GetStep() *timestamppb.Timestamp {
@@ -1679,7 +1805,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[15]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1691,7 +1817,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[15]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1704,7 +1830,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{15}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Cancel) GetCause() Cause {
@@ -1726,7 +1852,7 @@ type Remembered struct {
 
 func (x *Remembered) Reset() {
 	*x = Remembered{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[16]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1738,7 +1864,7 @@ func (x *Remembered) String() string {
 func (*Remembered) ProtoMessage() {}
 
 func (x *Remembered) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[16]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1751,7 +1877,7 @@ func (x *Remembered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remembered.ProtoReflect.Descriptor instead.
 func (*Remembered) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{16}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Remembered) GetError() string {
@@ -1775,7 +1901,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[17]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +1913,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[17]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +1926,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{17}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Result) GetError() *Error {
@@ -1839,7 +1965,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[18]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1851,7 +1977,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[18]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1864,7 +1990,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{18}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Error) GetMessage() string {
@@ -1904,7 +2030,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[19]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1916,7 +2042,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[19]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1929,7 +2055,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{19}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Plan) GetSummary() string {
@@ -1979,7 +2105,7 @@ type Log struct {
 
 func (x *Log) Reset() {
 	*x = Log{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[20]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1991,7 +2117,7 @@ func (x *Log) String() string {
 func (*Log) ProtoMessage() {}
 
 func (x *Log) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[20]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2004,7 +2130,7 @@ func (x *Log) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Log.ProtoReflect.Descriptor instead.
 func (*Log) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{20}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Log) GetLevel() Level {
@@ -2051,7 +2177,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[21]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2063,7 +2189,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[21]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2076,7 +2202,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{21}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Span) GetName() string {
@@ -2154,7 +2280,7 @@ type SpanEvent struct {
 
 func (x *SpanEvent) Reset() {
 	*x = SpanEvent{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[22]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2166,7 +2292,7 @@ func (x *SpanEvent) String() string {
 func (*SpanEvent) ProtoMessage() {}
 
 func (x *SpanEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[22]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2179,7 +2305,7 @@ func (x *SpanEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpanEvent.ProtoReflect.Descriptor instead.
 func (*SpanEvent) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{22}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SpanEvent) GetName() string {
@@ -2219,7 +2345,7 @@ type Value struct {
 
 func (x *Value) Reset() {
 	*x = Value{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[23]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2231,7 +2357,7 @@ func (x *Value) String() string {
 func (*Value) ProtoMessage() {}
 
 func (x *Value) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[23]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2244,7 +2370,7 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{23}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Value) GetKind() isValue_Kind {
@@ -2372,7 +2498,7 @@ const file_lastcall_plugin_v1_plugin_proto_rawDesc = "" +
 	"\x03log\x18\x03 \x01(\v2\x17.lastcall.plugin.v1.LogH\x00R\x03log\x12.\n" +
 	"\x04span\x18\x04 \x01(\v2\x18.lastcall.plugin.v1.SpanH\x00R\x04span\x12%\n" +
 	"\rremember_json\x18\x05 \x01(\tH\x00R\frememberJsonB\x06\n" +
-	"\x04kind\"\xf3\x04\n" +
+	"\x04kind\"\x9e\x05\n" +
 	"\x04Call\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x1f\n" +
 	"\vconfig_json\x18\x02 \x01(\tR\n" +
@@ -2388,7 +2514,8 @@ const file_lastcall_plugin_v1_plugin_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12;\n" +
 	"\tdeadlines\x18\v \x01(\v2\x1d.lastcall.plugin.v1.DeadlinesR\tdeadlines\x12'\n" +
 	"\x0fremembered_json\x18\f \x01(\tR\x0erememberedJson\x12 \n" +
-	"\vtraceparent\x18\r \x01(\tR\vtraceparent\x1aX\n" +
+	"\vtraceparent\x18\r \x01(\tR\vtraceparent\x12)\n" +
+	"\x03pod\x18\x0e \x01(\v2\x17.lastcall.plugin.v1.PodR\x03pod\x1aX\n" +
 	"\n" +
 	"StepsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
@@ -2438,6 +2565,24 @@ const file_lastcall_plugin_v1_plugin_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
 	"\x0fConditionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd3\x03\n" +
+	"\x03Pod\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\tR\x03uid\x12\x0e\n" +
+	"\x02ip\x18\x04 \x01(\tR\x02ip\x12;\n" +
+	"\x06labels\x18\x05 \x03(\v2#.lastcall.plugin.v1.Pod.LabelsEntryR\x06labels\x12J\n" +
+	"\vannotations\x18\x06 \x03(\v2(.lastcall.plugin.v1.Pod.AnnotationsEntryR\vannotations\x12\x1d\n" +
+	"\n" +
+	"owner_kind\x18\a \x01(\tR\townerKind\x12\x1d\n" +
+	"\n" +
+	"owner_name\x18\b \x01(\tR\townerName\x126\n" +
+	"\bdeadline\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcb\x01\n" +
 	"\x03Run\x12\x0e\n" +
@@ -2514,14 +2659,15 @@ const file_lastcall_plugin_v1_plugin_proto_rawDesc = "" +
 	"\ainteger\x18\x02 \x01(\x03H\x00R\ainteger\x12\x18\n" +
 	"\x06number\x18\x03 \x01(\x01H\x00R\x06number\x12\x1a\n" +
 	"\aboolean\x18\x04 \x01(\bH\x00R\abooleanB\x06\n" +
-	"\x04kind*\x8a\x01\n" +
+	"\x04kind*\x9f\x01\n" +
 	"\x05Trait\x12\x15\n" +
 	"\x11TRAIT_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10TRAIT_NEEDS_NODE\x10\x01\x12\x11\n" +
 	"\rTRAIT_ENDLESS\x10\x02\x12\x15\n" +
 	"\x11TRAIT_DESTRUCTIVE\x10\x03\x12\x18\n" +
 	"\x14TRAIT_COMPLETES_HOOK\x10\x04\x12\x10\n" +
-	"\fTRAIT_DRAINS\x10\x05*\xb1\x01\n" +
+	"\fTRAIT_DRAINS\x10\x05\x12\x13\n" +
+	"\x0fTRAIT_NEEDS_POD\x10\x06*\xb1\x01\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vKIND_STRING\x10\x01\x12\x10\n" +
@@ -2568,7 +2714,7 @@ func file_lastcall_plugin_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_lastcall_plugin_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_lastcall_plugin_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_lastcall_plugin_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_lastcall_plugin_v1_plugin_proto_goTypes = []any{
 	(Trait)(0),                    // 0: lastcall.plugin.v1.Trait
 	(Kind)(0),                     // 1: lastcall.plugin.v1.Kind
@@ -2586,94 +2732,101 @@ var file_lastcall_plugin_v1_plugin_proto_goTypes = []any{
 	(*Call)(nil),                  // 13: lastcall.plugin.v1.Call
 	(*Event)(nil),                 // 14: lastcall.plugin.v1.Event
 	(*Node)(nil),                  // 15: lastcall.plugin.v1.Node
-	(*Run)(nil),                   // 16: lastcall.plugin.v1.Run
-	(*StepResult)(nil),            // 17: lastcall.plugin.v1.StepResult
-	(*Deadlines)(nil),             // 18: lastcall.plugin.v1.Deadlines
-	(*Cancel)(nil),                // 19: lastcall.plugin.v1.Cancel
-	(*Remembered)(nil),            // 20: lastcall.plugin.v1.Remembered
-	(*Result)(nil),                // 21: lastcall.plugin.v1.Result
-	(*Error)(nil),                 // 22: lastcall.plugin.v1.Error
-	(*Plan)(nil),                  // 23: lastcall.plugin.v1.Plan
-	(*Log)(nil),                   // 24: lastcall.plugin.v1.Log
-	(*Span)(nil),                  // 25: lastcall.plugin.v1.Span
-	(*SpanEvent)(nil),             // 26: lastcall.plugin.v1.SpanEvent
-	(*Value)(nil),                 // 27: lastcall.plugin.v1.Value
-	nil,                           // 28: lastcall.plugin.v1.Call.StepsEntry
-	nil,                           // 29: lastcall.plugin.v1.Event.AttributesEntry
-	nil,                           // 30: lastcall.plugin.v1.Node.LabelsEntry
-	nil,                           // 31: lastcall.plugin.v1.Node.AnnotationsEntry
-	nil,                           // 32: lastcall.plugin.v1.Node.ConditionsEntry
-	nil,                           // 33: lastcall.plugin.v1.Log.AttributesEntry
-	nil,                           // 34: lastcall.plugin.v1.Span.AttributesEntry
-	nil,                           // 35: lastcall.plugin.v1.SpanEvent.AttributesEntry
-	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
+	(*Pod)(nil),                   // 16: lastcall.plugin.v1.Pod
+	(*Run)(nil),                   // 17: lastcall.plugin.v1.Run
+	(*StepResult)(nil),            // 18: lastcall.plugin.v1.StepResult
+	(*Deadlines)(nil),             // 19: lastcall.plugin.v1.Deadlines
+	(*Cancel)(nil),                // 20: lastcall.plugin.v1.Cancel
+	(*Remembered)(nil),            // 21: lastcall.plugin.v1.Remembered
+	(*Result)(nil),                // 22: lastcall.plugin.v1.Result
+	(*Error)(nil),                 // 23: lastcall.plugin.v1.Error
+	(*Plan)(nil),                  // 24: lastcall.plugin.v1.Plan
+	(*Log)(nil),                   // 25: lastcall.plugin.v1.Log
+	(*Span)(nil),                  // 26: lastcall.plugin.v1.Span
+	(*SpanEvent)(nil),             // 27: lastcall.plugin.v1.SpanEvent
+	(*Value)(nil),                 // 28: lastcall.plugin.v1.Value
+	nil,                           // 29: lastcall.plugin.v1.Call.StepsEntry
+	nil,                           // 30: lastcall.plugin.v1.Event.AttributesEntry
+	nil,                           // 31: lastcall.plugin.v1.Node.LabelsEntry
+	nil,                           // 32: lastcall.plugin.v1.Node.AnnotationsEntry
+	nil,                           // 33: lastcall.plugin.v1.Node.ConditionsEntry
+	nil,                           // 34: lastcall.plugin.v1.Pod.LabelsEntry
+	nil,                           // 35: lastcall.plugin.v1.Pod.AnnotationsEntry
+	nil,                           // 36: lastcall.plugin.v1.Log.AttributesEntry
+	nil,                           // 37: lastcall.plugin.v1.Span.AttributesEntry
+	nil,                           // 38: lastcall.plugin.v1.SpanEvent.AttributesEntry
+	(*durationpb.Duration)(nil),   // 39: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
 }
 var file_lastcall_plugin_v1_plugin_proto_depIdxs = []int32{
 	6,  // 0: lastcall.plugin.v1.DescribeResponse.actions:type_name -> lastcall.plugin.v1.Action
 	7,  // 1: lastcall.plugin.v1.Action.config:type_name -> lastcall.plugin.v1.Field
 	7,  // 2: lastcall.plugin.v1.Action.outputs:type_name -> lastcall.plugin.v1.Field
-	36, // 3: lastcall.plugin.v1.Action.timeout:type_name -> google.protobuf.Duration
+	39, // 3: lastcall.plugin.v1.Action.timeout:type_name -> google.protobuf.Duration
 	0,  // 4: lastcall.plugin.v1.Action.traits:type_name -> lastcall.plugin.v1.Trait
 	1,  // 5: lastcall.plugin.v1.Field.kind:type_name -> lastcall.plugin.v1.Kind
 	7,  // 6: lastcall.plugin.v1.Field.elem:type_name -> lastcall.plugin.v1.Field
 	7,  // 7: lastcall.plugin.v1.Field.fields:type_name -> lastcall.plugin.v1.Field
 	10, // 8: lastcall.plugin.v1.ValidateResponse.faults:type_name -> lastcall.plugin.v1.Fault
 	13, // 9: lastcall.plugin.v1.HostMessage.call:type_name -> lastcall.plugin.v1.Call
-	18, // 10: lastcall.plugin.v1.HostMessage.deadlines:type_name -> lastcall.plugin.v1.Deadlines
-	19, // 11: lastcall.plugin.v1.HostMessage.cancel:type_name -> lastcall.plugin.v1.Cancel
-	20, // 12: lastcall.plugin.v1.HostMessage.remembered:type_name -> lastcall.plugin.v1.Remembered
-	21, // 13: lastcall.plugin.v1.PluginMessage.result:type_name -> lastcall.plugin.v1.Result
-	24, // 14: lastcall.plugin.v1.PluginMessage.log:type_name -> lastcall.plugin.v1.Log
-	25, // 15: lastcall.plugin.v1.PluginMessage.span:type_name -> lastcall.plugin.v1.Span
+	19, // 10: lastcall.plugin.v1.HostMessage.deadlines:type_name -> lastcall.plugin.v1.Deadlines
+	20, // 11: lastcall.plugin.v1.HostMessage.cancel:type_name -> lastcall.plugin.v1.Cancel
+	21, // 12: lastcall.plugin.v1.HostMessage.remembered:type_name -> lastcall.plugin.v1.Remembered
+	22, // 13: lastcall.plugin.v1.PluginMessage.result:type_name -> lastcall.plugin.v1.Result
+	25, // 14: lastcall.plugin.v1.PluginMessage.log:type_name -> lastcall.plugin.v1.Log
+	26, // 15: lastcall.plugin.v1.PluginMessage.span:type_name -> lastcall.plugin.v1.Span
 	14, // 16: lastcall.plugin.v1.Call.event:type_name -> lastcall.plugin.v1.Event
 	15, // 17: lastcall.plugin.v1.Call.node:type_name -> lastcall.plugin.v1.Node
-	16, // 18: lastcall.plugin.v1.Call.run:type_name -> lastcall.plugin.v1.Run
-	28, // 19: lastcall.plugin.v1.Call.steps:type_name -> lastcall.plugin.v1.Call.StepsEntry
-	37, // 20: lastcall.plugin.v1.Call.started:type_name -> google.protobuf.Timestamp
-	18, // 21: lastcall.plugin.v1.Call.deadlines:type_name -> lastcall.plugin.v1.Deadlines
-	37, // 22: lastcall.plugin.v1.Event.notice_time:type_name -> google.protobuf.Timestamp
-	37, // 23: lastcall.plugin.v1.Event.deadline:type_name -> google.protobuf.Timestamp
-	29, // 24: lastcall.plugin.v1.Event.attributes:type_name -> lastcall.plugin.v1.Event.AttributesEntry
-	37, // 25: lastcall.plugin.v1.Node.created:type_name -> google.protobuf.Timestamp
-	30, // 26: lastcall.plugin.v1.Node.labels:type_name -> lastcall.plugin.v1.Node.LabelsEntry
-	31, // 27: lastcall.plugin.v1.Node.annotations:type_name -> lastcall.plugin.v1.Node.AnnotationsEntry
-	32, // 28: lastcall.plugin.v1.Node.conditions:type_name -> lastcall.plugin.v1.Node.ConditionsEntry
-	37, // 29: lastcall.plugin.v1.Run.started:type_name -> google.protobuf.Timestamp
-	37, // 30: lastcall.plugin.v1.Deadlines.step:type_name -> google.protobuf.Timestamp
-	37, // 31: lastcall.plugin.v1.Deadlines.hard:type_name -> google.protobuf.Timestamp
-	2,  // 32: lastcall.plugin.v1.Cancel.cause:type_name -> lastcall.plugin.v1.Cause
-	22, // 33: lastcall.plugin.v1.Result.error:type_name -> lastcall.plugin.v1.Error
-	23, // 34: lastcall.plugin.v1.Result.plan:type_name -> lastcall.plugin.v1.Plan
-	36, // 35: lastcall.plugin.v1.Error.retry_after:type_name -> google.protobuf.Duration
-	36, // 36: lastcall.plugin.v1.Plan.takes:type_name -> google.protobuf.Duration
-	3,  // 37: lastcall.plugin.v1.Log.level:type_name -> lastcall.plugin.v1.Level
-	33, // 38: lastcall.plugin.v1.Log.attributes:type_name -> lastcall.plugin.v1.Log.AttributesEntry
-	37, // 39: lastcall.plugin.v1.Span.start:type_name -> google.protobuf.Timestamp
-	37, // 40: lastcall.plugin.v1.Span.end:type_name -> google.protobuf.Timestamp
-	34, // 41: lastcall.plugin.v1.Span.attributes:type_name -> lastcall.plugin.v1.Span.AttributesEntry
-	26, // 42: lastcall.plugin.v1.Span.events:type_name -> lastcall.plugin.v1.SpanEvent
-	37, // 43: lastcall.plugin.v1.SpanEvent.time:type_name -> google.protobuf.Timestamp
-	35, // 44: lastcall.plugin.v1.SpanEvent.attributes:type_name -> lastcall.plugin.v1.SpanEvent.AttributesEntry
-	17, // 45: lastcall.plugin.v1.Call.StepsEntry.value:type_name -> lastcall.plugin.v1.StepResult
-	27, // 46: lastcall.plugin.v1.Log.AttributesEntry.value:type_name -> lastcall.plugin.v1.Value
-	27, // 47: lastcall.plugin.v1.Span.AttributesEntry.value:type_name -> lastcall.plugin.v1.Value
-	27, // 48: lastcall.plugin.v1.SpanEvent.AttributesEntry.value:type_name -> lastcall.plugin.v1.Value
-	4,  // 49: lastcall.plugin.v1.PluginService.Describe:input_type -> lastcall.plugin.v1.DescribeRequest
-	8,  // 50: lastcall.plugin.v1.PluginService.Validate:input_type -> lastcall.plugin.v1.ValidateRequest
-	11, // 51: lastcall.plugin.v1.PluginService.Run:input_type -> lastcall.plugin.v1.HostMessage
-	11, // 52: lastcall.plugin.v1.PluginService.Plan:input_type -> lastcall.plugin.v1.HostMessage
-	11, // 53: lastcall.plugin.v1.PluginService.Undo:input_type -> lastcall.plugin.v1.HostMessage
-	5,  // 54: lastcall.plugin.v1.PluginService.Describe:output_type -> lastcall.plugin.v1.DescribeResponse
-	9,  // 55: lastcall.plugin.v1.PluginService.Validate:output_type -> lastcall.plugin.v1.ValidateResponse
-	12, // 56: lastcall.plugin.v1.PluginService.Run:output_type -> lastcall.plugin.v1.PluginMessage
-	12, // 57: lastcall.plugin.v1.PluginService.Plan:output_type -> lastcall.plugin.v1.PluginMessage
-	12, // 58: lastcall.plugin.v1.PluginService.Undo:output_type -> lastcall.plugin.v1.PluginMessage
-	54, // [54:59] is the sub-list for method output_type
-	49, // [49:54] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	17, // 18: lastcall.plugin.v1.Call.run:type_name -> lastcall.plugin.v1.Run
+	29, // 19: lastcall.plugin.v1.Call.steps:type_name -> lastcall.plugin.v1.Call.StepsEntry
+	40, // 20: lastcall.plugin.v1.Call.started:type_name -> google.protobuf.Timestamp
+	19, // 21: lastcall.plugin.v1.Call.deadlines:type_name -> lastcall.plugin.v1.Deadlines
+	16, // 22: lastcall.plugin.v1.Call.pod:type_name -> lastcall.plugin.v1.Pod
+	40, // 23: lastcall.plugin.v1.Event.notice_time:type_name -> google.protobuf.Timestamp
+	40, // 24: lastcall.plugin.v1.Event.deadline:type_name -> google.protobuf.Timestamp
+	30, // 25: lastcall.plugin.v1.Event.attributes:type_name -> lastcall.plugin.v1.Event.AttributesEntry
+	40, // 26: lastcall.plugin.v1.Node.created:type_name -> google.protobuf.Timestamp
+	31, // 27: lastcall.plugin.v1.Node.labels:type_name -> lastcall.plugin.v1.Node.LabelsEntry
+	32, // 28: lastcall.plugin.v1.Node.annotations:type_name -> lastcall.plugin.v1.Node.AnnotationsEntry
+	33, // 29: lastcall.plugin.v1.Node.conditions:type_name -> lastcall.plugin.v1.Node.ConditionsEntry
+	34, // 30: lastcall.plugin.v1.Pod.labels:type_name -> lastcall.plugin.v1.Pod.LabelsEntry
+	35, // 31: lastcall.plugin.v1.Pod.annotations:type_name -> lastcall.plugin.v1.Pod.AnnotationsEntry
+	40, // 32: lastcall.plugin.v1.Pod.deadline:type_name -> google.protobuf.Timestamp
+	40, // 33: lastcall.plugin.v1.Run.started:type_name -> google.protobuf.Timestamp
+	40, // 34: lastcall.plugin.v1.Deadlines.step:type_name -> google.protobuf.Timestamp
+	40, // 35: lastcall.plugin.v1.Deadlines.hard:type_name -> google.protobuf.Timestamp
+	2,  // 36: lastcall.plugin.v1.Cancel.cause:type_name -> lastcall.plugin.v1.Cause
+	23, // 37: lastcall.plugin.v1.Result.error:type_name -> lastcall.plugin.v1.Error
+	24, // 38: lastcall.plugin.v1.Result.plan:type_name -> lastcall.plugin.v1.Plan
+	39, // 39: lastcall.plugin.v1.Error.retry_after:type_name -> google.protobuf.Duration
+	39, // 40: lastcall.plugin.v1.Plan.takes:type_name -> google.protobuf.Duration
+	3,  // 41: lastcall.plugin.v1.Log.level:type_name -> lastcall.plugin.v1.Level
+	36, // 42: lastcall.plugin.v1.Log.attributes:type_name -> lastcall.plugin.v1.Log.AttributesEntry
+	40, // 43: lastcall.plugin.v1.Span.start:type_name -> google.protobuf.Timestamp
+	40, // 44: lastcall.plugin.v1.Span.end:type_name -> google.protobuf.Timestamp
+	37, // 45: lastcall.plugin.v1.Span.attributes:type_name -> lastcall.plugin.v1.Span.AttributesEntry
+	27, // 46: lastcall.plugin.v1.Span.events:type_name -> lastcall.plugin.v1.SpanEvent
+	40, // 47: lastcall.plugin.v1.SpanEvent.time:type_name -> google.protobuf.Timestamp
+	38, // 48: lastcall.plugin.v1.SpanEvent.attributes:type_name -> lastcall.plugin.v1.SpanEvent.AttributesEntry
+	18, // 49: lastcall.plugin.v1.Call.StepsEntry.value:type_name -> lastcall.plugin.v1.StepResult
+	28, // 50: lastcall.plugin.v1.Log.AttributesEntry.value:type_name -> lastcall.plugin.v1.Value
+	28, // 51: lastcall.plugin.v1.Span.AttributesEntry.value:type_name -> lastcall.plugin.v1.Value
+	28, // 52: lastcall.plugin.v1.SpanEvent.AttributesEntry.value:type_name -> lastcall.plugin.v1.Value
+	4,  // 53: lastcall.plugin.v1.PluginService.Describe:input_type -> lastcall.plugin.v1.DescribeRequest
+	8,  // 54: lastcall.plugin.v1.PluginService.Validate:input_type -> lastcall.plugin.v1.ValidateRequest
+	11, // 55: lastcall.plugin.v1.PluginService.Run:input_type -> lastcall.plugin.v1.HostMessage
+	11, // 56: lastcall.plugin.v1.PluginService.Plan:input_type -> lastcall.plugin.v1.HostMessage
+	11, // 57: lastcall.plugin.v1.PluginService.Undo:input_type -> lastcall.plugin.v1.HostMessage
+	5,  // 58: lastcall.plugin.v1.PluginService.Describe:output_type -> lastcall.plugin.v1.DescribeResponse
+	9,  // 59: lastcall.plugin.v1.PluginService.Validate:output_type -> lastcall.plugin.v1.ValidateResponse
+	12, // 60: lastcall.plugin.v1.PluginService.Run:output_type -> lastcall.plugin.v1.PluginMessage
+	12, // 61: lastcall.plugin.v1.PluginService.Plan:output_type -> lastcall.plugin.v1.PluginMessage
+	12, // 62: lastcall.plugin.v1.PluginService.Undo:output_type -> lastcall.plugin.v1.PluginMessage
+	58, // [58:63] is the sub-list for method output_type
+	53, // [53:58] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_lastcall_plugin_v1_plugin_proto_init() }
@@ -2694,7 +2847,7 @@ func file_lastcall_plugin_v1_plugin_proto_init() {
 		(*PluginMessage_Span)(nil),
 		(*PluginMessage_RememberJson)(nil),
 	}
-	file_lastcall_plugin_v1_plugin_proto_msgTypes[23].OneofWrappers = []any{
+	file_lastcall_plugin_v1_plugin_proto_msgTypes[24].OneofWrappers = []any{
 		(*Value_Text)(nil),
 		(*Value_Integer)(nil),
 		(*Value_Number)(nil),
@@ -2706,7 +2859,7 @@ func file_lastcall_plugin_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lastcall_plugin_v1_plugin_proto_rawDesc), len(file_lastcall_plugin_v1_plugin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   32,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
