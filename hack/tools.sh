@@ -99,6 +99,7 @@ install_nodes() {
   from_debian "containerd ctr runc" containerd runc &&
     from_debian "ip nft conntrack sysctl dbus-daemon /usr/lib/cni/bridge" iproute2 nftables conntrack procps dbus-daemon containernetworking-plugins &&
     from_conda cluster "etcd kube-apiserver kube-scheduler kube-controller-manager kubectl kubelet kube-proxy" etcd "kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" &&
+    from_conda valkey "valkey-server valkey-cli" valkey-server=9 &&
     install_helm
 }
 

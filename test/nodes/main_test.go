@@ -69,7 +69,7 @@ func newRig(t *testing.T) *rig {
 		ctx := context.Background()
 		_, err := r.Kubectl(ctx, "", "delete", "deployments,replicasets,services,pods", "--all", "--namespace", r.Namespace, "--force", "--wait=false")
 		lab.Check(t, err)
-		for _, node := range []*nodelab.Node{first, second} {
+		for _, node := range []*nodelab.Node{first, second, cluster.Stays} {
 			node.Withdraw()
 			lab.Check(t, lab.Poll(ctx, func() error {
 				current, err := r.Client.Nodes().Get(ctx, node.Name)

@@ -6,6 +6,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 )
@@ -36,39 +38,96 @@ func buildImages(dir string) error {
 		if programs[name] != "" {
 			continue
 		}
-		programs[name] = filepath.Join(lab.Root(), ".tools", "build", "static", name)
-		build := exec.Command("go", "build", "-buildvcs=false", "-trimpath", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", programs[name], pkg)
-		build.Dir, build.Env = lab.Root(), append(os.Environ(), "CGO_ENABLED=0")
-		if output, err := build.CombinedOutput(); err != nil {
-			return fmt.Errorf("building %s: %w\n%s", pkg, err, output)
+		var err error
+		if programs[name], err = buildStatic(pkg); err != nil {
+			return err
 		}
 	}
 	for name, program := range programs {
 		if program == "" {
 			continue
 		}
-		if err := writeImage(filepath.Join(dir, name+".tar"), name, program); err != nil {
+		if err := writeImage(filepath.Join(dir, name+".tar"), registry+name+":"+tag, "/"+name, map[string]string{name: program}); err != nil {
 			return fmt.Errorf("making the image of %s: %w", name, err)
 		}
 	}
 	return nil
 }
 
-// writeImage writes an archive in the form of `docker save`.
-func writeImage(path, name, program string) error {
-	binary, err := os.ReadFile(program)
-	if err != nil {
-		return err
+func buildStatic(pkg string) (string, error) {
+	program := filepath.Join(lab.Root(), ".tools", "build", "static", filepath.Base(pkg))
+	build := exec.Command("go", "build", "-buildvcs=false", "-trimpath", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", program, pkg)
+	build.Dir, build.Env = lab.Root(), append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building %s: %w\n%s", pkg, err, output)
 	}
-	layer, err := archive(map[string][]byte{name: binary})
+	return program, nil
+}
+
+// AddProgram gives the nodes an image that has a main package of the checkout as /NAME, and returns its reference.
+func (c *Cluster) AddProgram(pkg string, to ...*Node) (string, error) {
+	name := filepath.Base(pkg)
+	program, err := buildStatic(pkg)
+	if err != nil {
+		return "", err
+	}
+	reference := registry + name + ":" + tag
+	return reference, c.addImage(reference, "/"+name, map[string]string{name: program}, to)
+}
+
+// AddInstalled gives the nodes an image of programs that are installed here, with their libraries.
+func (c *Cluster) AddInstalled(reference string, programs []string, to ...*Node) error {
+	files := map[string]string{}
+	for _, name := range programs {
+		path, err := lab.Find(name)
+		if err == nil {
+			path, err = filepath.EvalSymlinks(path)
+		}
+		if err != nil {
+			return err
+		}
+		files["bin/"+name] = path
+		needed, err := exec.Command("ldd", path).Output()
+		if err != nil {
+			return fmt.Errorf("listing the libraries of %s: %w", name, err)
+		}
+		for line := range strings.Lines(string(needed)) {
+			if words := strings.Fields(line); len(words) == 4 {
+				files["lib/"+filepath.Base(words[0])] = words[2]
+			} else if strings.HasPrefix(words[0], "/") {
+				files[words[0][1:]] = words[0]
+			}
+		}
+	}
+	return c.addImage(reference, "/bin/"+programs[0], files, to)
+}
+
+func (c *Cluster) addImage(reference, entrypoint string, files map[string]string, to []*Node) error {
+	path := filepath.Join(c.dir, "added.tar")
+	err := writeImage(path, reference, entrypoint, files)
+	for _, node := range to {
+		err = errors.Join(err, node.Ctr("images", "import", path))
+	}
+	return err
+}
+
+// writeImage writes an archive in the form of `docker save`. The files are by their path in the image.
+func writeImage(path, reference, entrypoint string, files map[string]string) (err error) {
+	contents := map[string][]byte{}
+	for name, from := range files {
+		if contents[name], err = os.ReadFile(from); err != nil {
+			return err
+		}
+	}
+	layer, err := archive(contents)
 	if err != nil {
 		return err
 	}
 	image, err := archive(map[string][]byte{
 		"layer.tar":     layer,
-		"manifest.json": fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, registry+name+":"+tag),
-		"config.json": fmt.Appendf(nil, `{"os": "linux", "architecture": %q, "config": {"Env": ["PATH=/"], "Entrypoint": [%q]},
-			"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`, runtime.GOARCH, "/"+name, sha256.Sum256(layer)),
+		"manifest.json": fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, reference),
+		"config.json": fmt.Appendf(nil, `{"os": "linux", "architecture": %q, "config": {"Env": ["PATH=/:/bin", "LD_LIBRARY_PATH=/lib"], "Entrypoint": [%q]},
+			"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`, runtime.GOARCH, entrypoint, sha256.Sum256(layer)),
 	})
 	if err != nil {
 		return err

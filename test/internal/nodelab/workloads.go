@@ -40,7 +40,7 @@ func Runnable(spec lab.PodSpec) lab.PodSpec {
 				c := &containers[i]
 				c.Image, c.Args = WorkloadImage, []string{spec.StopTime.String(), "/log/$(UID)-" + c.Name}
 				c.Env = []corev1.EnvVar{{Name: "UID", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.uid"}}}}
-				c.VolumeMounts = []corev1.VolumeMount{{Name: "log", MountPath: "/log"}}
+				c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: "log", MountPath: "/log"})
 			}
 		}
 	}
@@ -55,6 +55,14 @@ func (c *Cluster) Stopping(pod *corev1.Pod, container string) (signalled, last t
 		last, _ = time.Parse(time.RFC3339Nano, times[len(times)-1])
 	}
 	return signalled, last
+}
+
+// Noted returns when a [Runnable] pod finished its "handover", or read its "warning" from /info/leaving, and what it read.
+func (c *Cluster) Noted(pod *corev1.Pod, what string) (at time.Time, text string) {
+	line, _ := os.ReadFile(filepath.Join(c.dir, pod.Spec.NodeName, "log", "workload", string(pod.UID)+"-main."+what))
+	when, text, _ := strings.Cut(strings.TrimSpace(string(line)), " ")
+	at, _ = time.Parse(time.RFC3339Nano, when)
+	return at, text
 }
 
 // RunPods creates [Runnable] pods, and returns them once they are ready.

@@ -32,7 +32,10 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	server := &http.Server{Addr: ":8080", Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})}
+	http.HandleFunc("/", func(http.ResponseWriter, *http.Request) {})
+	http.Handle("POST /leaving", handover(os.Args[2]+".handover"))
+	go awaitWarning(os.Args[2] + ".warning")
+	server := &http.Server{Addr: ":8080"}
 	// A sidecar finds the port taken, and needs none.
 	go func() { _ = server.ListenAndServe() }()
 
