@@ -26,12 +26,14 @@ type channel struct {
 	source   string
 	provider lab.Cloud
 	open     func([]*corev1.Node) *cloud
+	// config is added to lastcall's, which otherwise names only the source.
+	config string
 }
 
 var (
-	overIMDS = channel{"imds", lab.AWS, openIMDS}
-	overGCE  = channel{"gce", lab.GCE, openGCE}
-	overSQS  = channel{"sqs", lab.AWS, openSQS}
+	overIMDS = channel{"imds", lab.AWS, openIMDS, ""}
+	overGCE  = channel{"gce", lab.GCE, openGCE, ""}
+	overSQS  = channel{"sqs", lab.AWS, openSQS, ""}
 )
 
 // cloud is a stand-in, on loopback, for the provider of some nodes.

@@ -68,7 +68,7 @@ func (b *bench) enter(ctx context.Context, contender string, s *stage, over chan
 	c := over.open(s.nodes)
 	var handler *lab.Process
 	if contender == lastcall {
-		handler, err = startLastcall(ctx, b.binary, s, user, c, over.source)
+		handler, err = startLastcall(ctx, b.binary, s, user, c, over)
 	} else {
 		handler, err = startPeer(b.peer, contender == peerTuned, s, user, c)
 	}
@@ -96,17 +96,17 @@ func (b *bench) enter(ctx context.Context, contender string, s *stage, over chan
 	}
 }
 
-// startLastcall names the source and nothing else, so that pipelines and settings are the defaults.
-func startLastcall(ctx context.Context, binary string, s *stage, user *lab.User, c *cloud, source string) (*lab.Process, error) {
+func startLastcall(ctx context.Context, binary string, s *stage, user *lab.User, c *cloud, over channel) (*lab.Process, error) {
 	opts := lab.HandlerOptions{
 		Binary: binary, Kubeconfig: user.Kubeconfig, Env: c.env,
-		Config: fmt.Sprintf("version: 1\nsources: {%s: {}}\n", source), NodeName: s.nodes[0].Name,
+		Config: fmt.Sprintf("version: 1\nsources: {%s: {}}\n", over.source), NodeName: s.nodes[0].Name,
 	}
 	if c.queueURL != "" {
 		opts.Config, opts.NodeName = fmt.Sprintf("version: 1\nsources: {sqs: {queueURL: %q}}\n", c.queueURL), ""
 		// The last trial's controller was killed with its Lease in hand.
 		opts.Args = []string{"--lease-name", lab.UniqueName("lease")}
 	}
+	opts.Config += over.config
 	h, err := lab.StartHandler(ctx, opts)
 	if err != nil {
 		return nil, err

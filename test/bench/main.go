@@ -37,7 +37,7 @@ type bench struct {
 	results      results
 }
 
-var scenarioNames = []string{"idle", "imds", "gce", "sqs", "budget", "storm", "services", "growth", "fleet"}
+var scenarioNames = []string{"idle", "imds", "gce", "sqs", "budget", "pods", "storm", "services", "growth", "fleet"}
 
 func main() {
 	log.SetFlags(log.Ltime)
@@ -126,6 +126,7 @@ func (b *bench) run(ctx context.Context) error {
 		b.play(ctx, "sqs", b.latency(overSQS)),
 		b.play(ctx, "budget", b.budget),
 		<-idled,
+		b.play(ctx, "pods", b.podSteps),
 		b.play(ctx, "storm", b.storm),
 		b.play(ctx, "services", b.servingStorm),
 		b.play(ctx, "growth", b.grow),

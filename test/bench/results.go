@@ -22,6 +22,15 @@ func toLastSignal(source string) measure {
 	return measure{fmt.Sprintf("%s: notice to the %dth SIGTERM", source, podsPerNode), "s"}
 }
 
+var fullNodeRecord = measure{fmt.Sprintf("%d pods with a step each: the record", mostPods), "KiB"}
+
+func fullNodeSignalled(withStep bool) measure {
+	if withStep {
+		return measure{fmt.Sprintf("%d pods with a step each: notice to the last SIGTERM", mostPods), "s"}
+	}
+	return measure{fmt.Sprintf("%d pods: notice to the last SIGTERM", mostPods), "s"}
+}
+
 func inStorm(s storm, what, unit string) measure {
 	if s.serving {
 		return measure{fmt.Sprintf("storm of %d nodes behind Services: %s", s.nodes, what), unit}

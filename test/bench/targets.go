@@ -40,6 +40,9 @@ func judge(r *results, o options) []verdict {
 	within(toCordon("sqs"), 0.1)
 	within(budgetToSignal, 0.1)
 
+	atMost(fullNodeSignalled(true).Name+", s more", r.median(fullNodeSignalled(true), lastcall)-r.median(fullNodeSignalled(false), lastcall), 1)
+	never(fullNodeRecord, 64)
+
 	plain, serving := storm{nodes: o.stormNodes}, storm{o.stormNodes, true}
 	empty := stormEmpty(plain)
 	atMost(empty.Name+", times the floor", r.median(empty, lastcall)/r.median(empty, floor), 1.4)
