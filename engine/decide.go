@@ -160,10 +160,21 @@ func (p *policy) outlastsNode(run *RunRecord) bool {
 
 // destroys reports whether a run has begun a step that ends the instance or its Node.
 func (p *policy) destroys(run *RunRecord) bool {
+	return p.destructiveStep(run, func(_ *Step, outcome Outcome) bool { return outcome != Skipped })
+}
+
+// expectsDeletion reports whether a run explains why its Node is gone. A request to the cloud that has not succeeded does not.
+func (p *policy) expectsDeletion(run RunRecord) bool {
+	return run.Gone || p.destructiveStep(&run, func(step *Step, outcome Outcome) bool {
+		return outcome == Success || outcome != Skipped && step.Action.Traits.Has(NeedsNode)
+	})
+}
+
+func (p *policy) destructiveStep(run *RunRecord, chosen func(*Step, Outcome) bool) bool {
 	pipeline := p.pipeline(run.Pipeline)
 	return pipeline != nil && slices.ContainsFunc(run.Progress.Steps, func(s StepRecord) bool {
 		step := pipeline.step(s.Name)
-		return step != nil && step.Action.Traits.Has(Destructive) && s.Outcome != Skipped
+		return step != nil && step.Action.Traits.Has(Destructive) && chosen(step, s.Outcome)
 	})
 }
 

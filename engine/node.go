@@ -62,8 +62,7 @@ func (m *machine) load() {
 func differ(a, b string) bool { return a != "" && b != "" && a != b }
 
 func (m *machine) noteMissing() {
-	expected := func(run RunRecord) bool { return run.Gone || m.engine.destroys(&run) }
-	if m.presence == nodePresent && m.base.Node.Ready && !slices.ContainsFunc(m.view.Runs, expected) {
+	if m.presence == nodePresent && m.base.Node.Ready && !slices.ContainsFunc(m.view.Runs, m.engine.expectsDeletion) {
 		m.presence, m.awaitedUntil = nodeAwaited, time.Now().Add(registerAgain)
 	} else if m.presence == nodePresent || reached(m.awaitedUntil, time.Now()) {
 		m.presence, m.awaitedUntil = nodeDeleted, time.Time{}

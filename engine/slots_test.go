@@ -174,6 +174,24 @@ func TestSlotIsHeldAcrossAFailoverUntilTheNodeIsGoneOrRestored(t *testing.T) {
 	}
 }
 
+func TestSlotIsHeldWhileItsNodeRegistersAgainAndItsHookIsNotCompleted(t *testing.T) {
+	simulate(t, func(w *world) {
+		node := w.AddNode("b")
+		p := w.controller(oneAtATime(drain(succeed), step("complete", until(w.at(minute), flake), is(engine.CompletesHook|engine.Destructive))))
+		p.Notify(hook("b"))
+		w.pass(second)
+		p.Notify(hook("a"))
+		w.pass(second)
+		w.Remove(node)
+		w.pass(second)
+		w.AddNode("b")
+		w.pass(50 * second)
+		w.wantCordoned("b")
+		w.pass(20 * second)
+		w.wantCordoned("a", "b")
+	})
+}
+
 func TestRunStopsWaitingForASlotNearItsDeadline(t *testing.T) {
 	for timeout, start := range map[time.Duration]time.Duration{0: 50 * minute, 25 * minute: 35 * minute} {
 		t.Run(timeout.String(), func(t *testing.T) {
