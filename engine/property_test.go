@@ -36,6 +36,11 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	if given.Value.String() != given.DefValue {
 		seeds = []string{given.Value.String()}
 	}
+	if checks := flag.Lookup("rapid.checks"); checks.Value.String() == checks.DefValue && len(seeds) > 1 {
+		// The fixed seeds share the usual number of scenarios, which take minutes under the race detector.
+		defer set("rapid.checks", checks.DefValue)
+		set("rapid.checks", "35")
+	}
 	for _, seed := range seeds {
 		set("rapid.seed", seed)
 		t.Run("seed "+seed, checkPromises)
