@@ -41,7 +41,7 @@ func (m *machine) load() {
 		// The runs that were given up as lost get another chance from the source's next report.
 		m.reported = nil
 		if was, is := m.base.Node, stored.Node; !differ(was.BootID, is.BootID) && !differ(was.ProviderID, is.ProviderID) {
-			m.enqueue(carriedOver{m.view.clone()})
+			m.enqueue(carriedOver{m.surviving()})
 		}
 	}
 	if m.presence == nodeDeleted {
@@ -57,6 +57,19 @@ func (m *machine) load() {
 		}
 	}
 	m.base, m.presence, m.unidentified, m.awaitedUntil = stored, nodePresent, nil, time.Time{}
+}
+
+// surviving is the record of a Node that has come back. A run that came to its own end was not lost with the Node after all.
+func (m *machine) surviving() Record {
+	record := m.view.clone()
+	for _, p := range m.pending {
+		if lost, ok := p.change.(lostWithNode); ok {
+			if run := record.Run(lost.run); run != nil && !run.undecided() && run.Progress.Outcome != Lost {
+				run.Gone = false
+			}
+		}
+	}
+	return record
 }
 
 func differ(a, b string) bool { return a != "" && b != "" && a != b }

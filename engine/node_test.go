@@ -112,3 +112,21 @@ func TestRunOfAnInstallationThatIsGoneIsTakenOverBeforeItsDeadline(t *testing.T)
 		w.wantCordon(true)
 	})
 }
+
+func TestFinishedRunIsKeptWhenItsNodeRegistersAgainAfterTheHook(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, notice := w.controller(pipeline(engine.SpotInterruption, drain(succeed)), pipeline(engine.LifecycleTerminate, complete())), spot()
+		p.Notify(notice)
+		w.pass(second)
+		p.Notify(hook("a"))
+		w.pass(second)
+		w.Remove(w.Node("a"))
+		w.pass(second)
+		w.AddNode("a")
+		w.pass(second)
+		p.Notify(notice)
+		w.pass(second)
+		w.wantRuns("finished success", "finished success")
+		w.wantCalls("drain", "notify", "complete", "notify")
+	})
+}
