@@ -59,3 +59,12 @@ func TestPodIsCutShortIfItUsesAllOfAGracePeriodThatWasCut(t *testing.T) {
 		})
 	}
 }
+
+func TestServiceOfAPodThatMustLeaveAtOnceIsSeenToGoDown(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.deadlines(24*sec, 24*sec)
+		r.app("web", []string{"node"}, kubetest.Grace(600*sec), stubborn)
+		r.Delay("list endpointslices", 300*time.Millisecond)
+		wantText(t, r.drain("").WentDown, "default/web")
+	})
+}

@@ -94,7 +94,15 @@ func (d *drain) lookAtServices(ctx context.Context, p *pod) {
 // next decides what a pod needs, given that nothing holds it on the node.
 func (d *drain) next(ctx context.Context, p *pod) step {
 	switch {
-	case d.node != nodeAlive, d.due(d.signalBy(p)):
+	case d.node != nodeAlive:
+		return remove
+	case d.due(d.signalBy(p)):
+		// A pod that must leave at once may still take its Service down, which only a list from before its eviction shows.
+		if placement.Ready(p.object) {
+			if listed, trouble := d.services.of(ctx, p.object.Namespace).state(); !listed && trouble == nil && !d.due(p.since.Add(lead/2)) {
+				return wait
+			}
+		}
 		return remove
 	case p.isOut():
 		return d.nextWhileOut(ctx, p)
