@@ -88,6 +88,8 @@ func TestPodsThatOutlastAShortNoticeAreCutShortAndTheRunSucceeds(t *testing.T) {
 	}
 	pods := r.run(slow("plain", nil), slow("hook", kubetest.PreStop(300*sec)), slow("sidecar", kubetest.Sidecar),
 		lab.PodSpec{Name: "prompt", Node: first.Name, Grace: 600 * sec, StopTime: 2 * sec})
+	// A kubelet is slow to signal a pod that it has only just started.
+	time.Sleep(3 * sec)
 	deadline := first.Notice(30 * sec)
 	r.awaitOutcome(first, engine.Success)
 
@@ -125,7 +127,9 @@ func TestPodKilledByTheKubeletsOwnShutdownIsCutShort(t *testing.T) {
 
 	want := map[string]podOutput{"evicted": {Fate: "evicted"}, "awaited": {Fate: "deleted", CutShort: true}, "prompt": {Fate: "deleted"}}
 	for _, pod := range r.drained(node).Pods {
-		if w, ours := want[pod.Name]; ours && (pod.Fate != w.Fate || pod.CutShort != w.CutShort) {
+		// An agent that is told to stop waits for no pod any longer, so its eviction may come before the kubelet's report.
+		raced := pod.Name != "evicted" && pod.Fate == "evicted"
+		if w, ours := want[pod.Name]; ours && (pod.Fate != w.Fate && !raced || pod.CutShort != w.CutShort) {
 			t.Errorf("got %+v, want %+v", pod, w)
 		}
 		delete(want, pod.Name)

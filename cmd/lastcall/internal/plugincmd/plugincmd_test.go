@@ -66,7 +66,7 @@ func TestCheckReportsEachFinding(t *testing.T) {
 		"a good plugin":    {[]string{"--with", `{"outcome": "ok"}`, "--run"}, described + "pass try: validate, pass try: run, pass try: run again, pass try: cancel, pass try: undo, pass exit"},
 		"unsafe to repeat": {[]string{"--with", `{"outcome": "once"}`, "--run"}, described + "pass try: validate, pass try: run, fail try: run again, pass try: cancel, pass try: undo, pass exit"},
 		"for a pod":        {[]string{"--with", `{"outcome": "pod"}`, "--run", "--pod", `{"name": "db-0"}`}, described + "pass try: validate, pass try: pod, pass try: run, pass try: run again, pass try: cancel, pass try: undo, pass exit"},
-		"a misspelt pod":   {[]string{"--with", `{"outcome": "pod"}`, "--pod", `{"nmae": "db-0"}`}, described + "pass try: validate, fail try: pod, pass exit"},
+		"a misspelt pod":   {[]string{"--with", `{"outcome": "pod"}`, "--pod", `{"podName": "db-0"}`}, described + "pass try: validate, fail try: pod, pass exit"},
 		"bad settings":     {[]string{"--with", `{"typo": 1}`}, described + "fail try: validate, pass exit"},
 		"no such action":   {[]string{"--action", "typo"}, started + "fail actions, pass exit"},
 		"outlives a host":  {[]string{"--env", "DEAF=1"}, described + "skip try: validate, fail exit"},
