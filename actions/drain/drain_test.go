@@ -271,6 +271,21 @@ func TestKubeletInGracefulShutdownIsStillAlive(t *testing.T) {
 	})
 }
 
+func TestAwaitedPodIsLeftToAKubeletThatIsShuttingDown(t *testing.T) {
+	inRig(t, func(r *rig) {
+		kubetest.Edit(r.Cluster, "", "node", func(n *corev1.Node) {
+			n.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Message: "node is shutting down"}}
+		})
+		job := r.pod("job", stubborn, kubetest.App("job"))
+		r.after(2*sec, func() { r.deadlines(20*sec, 120*sec) })
+		r.after(5*sec, func() {
+			kubetest.Edit(r.Cluster, "default", "job", func(p *corev1.Pod) { p.Status.Phase = corev1.PodFailed })
+		})
+		r.drain(`{"waitFor": {"selector": "app=job"}}`)
+		r.wantUntouched(job)
+	})
+}
+
 func TestSuccessorWithTheSameNameIsNotDrained(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.Remove(r.Node("node"))

@@ -87,7 +87,8 @@ func (d *drain) postponed(p *pod) bool {
 		d.block(p, blocker{byAnnotation, "annotation " + pin})
 		return true
 	}
-	return p.waitFor && !d.node.dead() && !d.due(d.schedule.lastMoment(p.wave, p.stop, d.schedule.end))
+	// A kubelet that is shutting down signals the pod itself.
+	return p.waitFor && !d.node.dead() && (d.node == nodeShuttingDown || !d.due(d.schedule.lastMoment(p.wave, p.stop, d.schedule.end)))
 }
 
 // pointless reports whether blockers protect nothing, as the machine is off, and may be ignored.

@@ -127,9 +127,7 @@ func TestPodKilledByTheKubeletsOwnShutdownIsCutShort(t *testing.T) {
 
 	want := map[string]podOutput{"evicted": {Fate: "evicted"}, "awaited": {Fate: "deleted", CutShort: true}, "prompt": {Fate: "deleted"}}
 	for _, pod := range r.drained(node).Pods {
-		// An agent that is told to stop waits for no pod any longer, so its eviction may come before the kubelet's report.
-		raced := pod.Name != "evicted" && pod.Fate == "evicted"
-		if w, ours := want[pod.Name]; ours && (pod.Fate != w.Fate && !raced || pod.CutShort != w.CutShort) {
+		if w, ours := want[pod.Name]; ours && (pod.Fate != w.Fate || pod.CutShort != w.CutShort) {
 			t.Errorf("got %+v, want %+v", pod, w)
 		}
 		delete(want, pod.Name)
