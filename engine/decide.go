@@ -57,21 +57,6 @@ func (f facts) pipelineFor(run *RunRecord) *Pipeline {
 	return p
 }
 
-// dueAt is when a run may start.
-func (p *Pipeline) dueAt(run *RunRecord) time.Time {
-	if deadline := run.Deadline(); p.StartBefore > 0 && !run.Event.Drill && deadline.Sub(run.Seen) > p.StartBefore {
-		return deadline.Add(-p.StartBefore)
-	}
-	return run.Seen
-}
-
-// notDue reports whether startBefore would still make the run wait for this deadline, by a clear margin.
-func (p *policy) notDue(run *RunRecord, deadline, now time.Time) bool {
-	pipeline := p.pipeline(run.Pipeline)
-	return pipeline != nil && pipeline.StartBefore > 0 && run.Event.Type.Properties().Scheduled && !run.Event.Drill &&
-		deadline.Sub(now) > pipeline.StartBefore+time.Minute
-}
-
 // lastTryAt is when a held run is tried again unasked; zero if never.
 func (r *RunRecord) lastTryAt() time.Time {
 	if at := r.Deadline().Add(-lastTry); !r.Progress.LastTry && !r.Deadline().IsZero() && at.After(r.Progress.Finished) {
@@ -135,7 +120,7 @@ func (f facts) endOf(run *RunRecord) (why string, at time.Time) {
 	if run.started() && event.Deadline.After(cmp.Or(run.Progress.StartedFor, run.Event.Deadline)) && f.notDue(run, event.Deadline, f.now) {
 		return "it was put off until later", f.now
 	}
-	if expiry := p.dueAt(run).Add(p.ExpireAfter); p.ExpireAfter > 0 && timeutil.Earlier(at, expiry).Equal(expiry) {
+	if expiry := p.expiry(run); !expiry.IsZero() && timeutil.Earlier(at, expiry).Equal(expiry) {
 		return "expireAfter has passed", expiry
 	}
 	return why, at

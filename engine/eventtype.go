@@ -67,6 +67,9 @@ func (t EventType) Properties() EventProperties {
 	return EventProperties{}
 }
 
+// CanWait is false for the types that report a termination or a launch which is under way. A pipeline's hours do not apply to them.
+func (p EventProperties) CanWait() bool { return !p.Hook && !p.reportsState() }
+
 func (p EventProperties) reportsState() bool    { return len(p.offStates) > 0 }
 func (p EventProperties) terminationHook() bool { return p.Hook && !p.Launch }
 

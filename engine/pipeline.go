@@ -22,6 +22,8 @@ type Pipeline struct {
 	If           func(Scope) (bool, error)
 	// StartBefore makes a run wait until this long before its hard deadline.
 	StartBefore time.Duration
+	// Hours, if set, reports whether runs may start at a time, and until when that stays so.
+	Hours func(time.Time) (allowed bool, until time.Time)
 	// ExpireAfter ends the event this long after it was due: at first sight, or when StartBefore says.
 	ExpireAfter time.Duration
 	// Timeout is the soft deadline, counted from the first ordinary step.
@@ -38,6 +40,8 @@ type Concurrency struct {
 	Name string
 	// Per names the group that a run counts against. Nil means one group for all.
 	Per func(Scope) (string, error)
+	// UntilFinished frees a slot when its run succeeds, and not only when the node is gone or given back.
+	UntilFinished bool
 }
 
 // Step is one use of an action.

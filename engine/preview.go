@@ -16,7 +16,9 @@ import (
 type Preview struct {
 	// Wait is the time until the run is due. Window is the time that the ordinary steps then have, and Takes what they are known to need.
 	Wait, Window, Takes time.Duration
-	Steps               []StepPreview
+	// Starts is when the wait would end.
+	Starts time.Time
+	Steps  []StepPreview
 }
 
 // StepPreview is what one step would do.
@@ -40,7 +42,8 @@ func (p *Pipeline) Preview(ctx context.Context, event Event, node Node, chosen f
 	run := &RunRecord{ID: "sample", Event: event, Seen: now, Progress: Progress{Started: event.NoticeTime}}
 	scope, hard := facts{policy: &policy{}, Snapshot: Snapshot{Node: node}}.scope(run, p), event.Deadline
 	scope.Run.TraceID = strings.Repeat("0", 32)
-	if out.Wait = p.dueAt(run).Sub(now); out.Wait > 0 {
+	out.Starts = p.startAt(run, 1, now)
+	if out.Wait = out.Starts.Sub(now); out.Wait > 0 && !hard.IsZero() {
 		hard = hard.Add(-out.Wait)
 	}
 	w, clock := p.windowFrom(now, hard), now

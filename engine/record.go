@@ -94,6 +94,8 @@ type Progress struct {
 	Outcome  Outcome  `json:"outcome,omitempty"`
 	// Message says what a waiting run waits for, or why the outcome is not success.
 	Message string `json:"message,omitempty"`
+	// Starts is when a run that waits for its time expects to start.
+	Starts time.Time `json:"starts,omitzero"`
 	// Started is when the first window opened, and Opened when the present one did.
 	Started  time.Time `json:"started,omitzero"`
 	Opened   time.Time `json:"opened,omitzero"`

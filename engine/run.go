@@ -24,6 +24,8 @@ type run struct {
 	erased, exited bool
 	// lookedUp is set once Options.Resolve has answered, and failedUnidentified once a step has failed on the machine's unidentified error.
 	lookedUp, failedUnidentified bool
+	// early is set while the run waits for its start time, and so lets others have its turn.
+	early bool
 
 	// ctx ends when this process leaves the run, and live also when the event ends.
 	ctx, live     context.Context

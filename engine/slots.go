@@ -71,20 +71,39 @@ func (s *slots) enqueue(slot string, r *run) (leave func()) {
 }
 
 func (s *slots) hasRoom(slot string, limit int, r *run) bool {
-	return s.holders[slot][r.machine] || slices.Index(s.queues[slot], r) < limit-len(s.holders[slot])
+	free := limit - len(s.holders[slot])
+	for _, ahead := range s.queues[slot][:slices.Index(s.queues[slot], r)] {
+		if !ahead.early {
+			free--
+		}
+	}
+	return s.holders[slot][r.machine] || free > 0
 }
 
-// awaitSlot waits until the run's group has room, or it can wait no longer.
+// queuedWith counts the run, and the others in its queue whose deadline is no later.
+func (s *slots) queuedWith(slot string, r *run) int {
+	count, deadline := 1, r.record.Deadline()
+	for _, other := range s.queues[slot] {
+		if theirs := other.record.Deadline(); other != r && !theirs.IsZero() && !theirs.After(deadline) {
+			count++
+		}
+	}
+	return count
+}
+
+// awaitSlot waits until the run's group has room within the pipeline's hours, or it can wait no longer.
 // It returns the slot to take, which is empty if none is needed.
 func (r *run) awaitSlot() string {
 	const groupLookup = 5 * time.Second
 	m, c := r.machine, r.pipeline.Concurrency
+	inHours := func(slot string) bool { return !r.pipeline.keepsHours(r.record.Event) || r.awaitDue(slot) }
 	if c == nil || m.engine.role != Controller || !m.hasNode() {
+		inHours("")
 		return ""
 	}
 	lastMoment := func() time.Time {
 		if deadline := r.record.Deadline(); !deadline.IsZero() {
-			return deadline.Add(-cmp.Or(r.pipeline.Timeout, lastTry))
+			return deadline.Add(-r.pipeline.timeToRun())
 		}
 		return time.Time{}
 	}
@@ -102,7 +121,7 @@ func (r *run) awaitSlot() string {
 		slot += "/" + clip(group, maxMessage)
 	}
 	defer m.engine.slots.enqueue(slot, r)()
-	for r.live.Err() == nil && m.hasNode() {
+	for inHours(slot) && r.live.Err() == nil && m.hasNode() {
 		room := m.engine.slots.hasRoom(slot, c.Limit, r)
 		if room && m.engine.leaseValid() {
 			break

@@ -70,9 +70,9 @@ type transition struct {
 func (r *RunRecord) apply(t transition, pipeline *Pipeline) bool {
 	p, rule := &r.Progress, transitions[t.on]
 	allowed := slices.Contains(rule.from, p.State)
-	switch p.State = rule.to; t.on {
+	switch p.State, p.Starts = rule.to, (time.Time{}); t.on {
 	case onWait, onResume:
-		p.Outcome, p.Message = Running, t.message
+		p.Outcome, p.Message, p.Starts = Running, t.message, t.at
 	case onStart:
 		p.Outcome, p.Message, p.Slot, p.Started, p.Opened, p.BootID = Running, "", t.slot, t.at, t.at, t.bootID
 		if r.Event.Type.Properties().Scheduled {
@@ -96,6 +96,9 @@ func (r *RunRecord) apply(t transition, pipeline *Pipeline) bool {
 		})
 	case onHold, onFinish:
 		p.Finished = t.at
+		if c := pipeline.Concurrency; c != nil && c.UntilFinished && p.Outcome == Success {
+			p.Slot = ""
+		}
 	case onRetry:
 		p.Outcome, p.Message, p.Started, p.Opened, p.Finished = Running, "", cmp.Or(p.Started, t.at), t.at, time.Time{}
 		p.Round, p.RetriesDone, p.LastTry = p.Round+1, r.RetriesAsked, p.LastTry || t.automatic
@@ -141,11 +144,14 @@ func (r *run) execute() {
 }
 
 // wait says what the run is waiting for, if that is news.
-func (r *run) wait(message string) {
+func (r *run) wait(message string) { r.waitUntil(time.Time{}, message) }
+
+// waitUntil also records when the run expects to start.
+func (r *run) waitUntil(start time.Time, message string) {
 	if p := r.record.Progress; p.State == StateWaiting && p.Message == message {
 		return
 	}
-	r.move(transition{on: onWait, message: message})
+	r.move(transition{on: onWait, at: start, message: message})
 	r.span.AddEvent(message)
 	r.log.Info(message)
 	r.report(Report{Kind: RunWaiting, Message: message})
@@ -153,10 +159,10 @@ func (r *run) wait(message string) {
 
 // start opens the run's window once it is due and has a slot, unless its event ends first.
 func (r *run) start() {
-	if !r.awaitDue() {
+	// Hours depend on the other runs that want the slot, so they are waited for in its queue.
+	if !r.pipeline.keepsHours(r.record.Event) && !r.awaitDue("") {
 		return
 	}
-	r.restartBackground()
 	r.awaitRecord()
 	slot := r.awaitSlot()
 	if r.live.Err() != nil {

@@ -65,15 +65,24 @@ func (r *run) awaitPipeline() bool {
 	return matched
 }
 
-// awaitDue waits for the time that startBefore sets, and reports false if the event ends first.
-func (r *run) awaitDue() bool {
+// awaitDue waits for the run's start time, and reports false if the event ends first. The run may be queued for a slot.
+func (r *run) awaitDue(slot string) bool {
+	slots := &r.machine.engine.slots
 	r.machine.await(r.live, func() (bool, time.Time) {
-		due := r.pipeline.dueAt(&r.record)
-		if !due.Equal(r.record.Seen) && time.Now().Before(due) {
-			r.wait("waiting until " + due.Format(time.RFC3339))
+		now := time.Now()
+		at := r.pipeline.startAt(&r.record, slots.queuedWith(slot, r), now).UTC()
+		early := !at.Equal(r.record.Seen) && now.Before(at)
+		if early && !r.early {
+			slots.wake(slot)
 		}
-		return due.Equal(r.record.Seen), due
+		if r.early = early; early {
+			r.waitUntil(at, "waiting until "+at.Format(time.RFC3339))
+		}
+		return !early, at
 	})
+	if r.live.Err() == nil {
+		r.restartBackground()
+	}
 	return r.live.Err() == nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/hours"
 )
 
 const (
@@ -45,12 +46,14 @@ var (
 		NodeSelector string        `format:"selector" doc:"Handle only events for Nodes with these labels."`
 		If           string        `format:"cel" doc:"Handle only events for which this holds."`
 		StartBefore  time.Duration `doc:"Make the run wait until this long before the provider's deadline."`
-		ExpireAfter  time.Duration `doc:"End the event, and give the node back, this long after it became due: at first sight, or at the time that startBefore sets."`
-		Timeout      time.Duration `doc:"The soft deadline, counted from the first step that is not in the background. It is 1h for an event with no deadline of its own."`
-		Concurrency  struct {
+		hours.Settings
+		ExpireAfter time.Duration `doc:"End the event, and give the node back, this long after it became due: at first sight, or at the time that startBefore or the hours set."`
+		Timeout     time.Duration `doc:"The soft deadline, counted from the first step that is not in the background. It is 1h for an event with no deadline of its own."`
+		Concurrency struct {
 			Limit int    `required:"true" doc:"How many nodes of one group may be worked on at once."`
 			Per   string `format:"cel" doc:"An expression that names the run's group. Without it there is one group."`
 			Name  string `doc:"Pipelines with the same name here share their slots."`
+			Until string `default:"gone" enum:"gone,finished" doc:"How long a run keeps its slot: until its node is gone or given back, or only until the run has succeeded."`
 		} `doc:"Limits how many nodes a controller works on at once."`
 		Steps   []json.RawMessage `required:"true" doc:"The steps, in order."`
 		Finally []json.RawMessage `doc:"Steps that run after every outcome."`

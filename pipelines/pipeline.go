@@ -3,11 +3,13 @@ package pipelines
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"slices"
 	"strings"
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/expr"
+	"github.com/lastcall-dev/lastcall/internal/hours"
 	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
 )
@@ -55,8 +57,40 @@ func (l *loader) pipeline(ctx context.Context, n *node) *pipeline {
 	if p.StartBefore > 0 && !p.vagueEvents && !slices.ContainsFunc(p.Events, dated) {
 		l.errorf(o.keyAt("startBefore"), "startBefore has no effect, since %s has no deadline to count back from", strings.Join(eventNames(p.Events), " or "))
 	}
+	l.hours(p)
 	l.steps(ctx, p)
 	return p
+}
+
+func (l *loader) hours(p *pipeline) {
+	o, keys := p.source, keysOf[hours.Settings]()
+	written := &node{Kind: yamltree.Mapping, At: o.node.At}
+	for _, key := range keys.Names() {
+		if o.get(key) != nil {
+			written.Entries = append(written.Entries, o.entries[key])
+		}
+	}
+	if len(written.Entries) == 0 {
+		return
+	}
+	first := written.Entries[0].Key
+	s := l.settings(written, first.At, keys, "the pipeline", nil)
+	var with hours.Settings
+	if json.Unmarshal(s.normalize(), &with) != nil {
+		return
+	}
+	open, _, err := with.Parse()
+	canWait := func(t engine.EventType) bool { return t.Properties().CanWait() }
+	switch {
+	case err != nil:
+		s.report(err)
+	case len(with.AllowedHours)+len(with.ForbiddenHours) == 0:
+		l.errorf(first.At, "%s has no effect: set allowedHours or forbiddenHours to some hours", first.Text)
+	case !p.vagueEvents && !slices.ContainsFunc(p.Events, canWait):
+		l.errorf(first.At, "%s has no effect, since %s cannot be put off", first.Text, strings.Join(eventNames(p.Events), " or "))
+	default:
+		p.Hours = open.At
+	}
 }
 
 func (l *loader) events(p *pipeline) {
@@ -99,7 +133,9 @@ func (l *loader) concurrency(parent object, v *view) *engine.Concurrency {
 	if text, known := o.text("limit"); set && limit < 1 || known && text == "" && o.get("limit") != nil {
 		l.errorf(o.at("limit"), "limit must be at least 1")
 	}
-	return &engine.Concurrency{Limit: max(limit, 1), Name: o.name("name"), Per: expression(o, "per", v, expr.String)}
+	var until string
+	o.scalar("until", &until)
+	return &engine.Concurrency{Limit: max(limit, 1), Name: o.name("name"), Per: expression(o, "per", v, expr.String), UntilFinished: until == "finished"}
 }
 
 // checkTogether finds the errors that no pipeline has by itself.

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	_ "time/tzdata" // the image has no zone files
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/hours"
 	"github.com/lastcall-dev/lastcall/internal/nodescan"
 )
 
@@ -25,14 +25,12 @@ const (
 )
 
 type config struct {
-	NodeSelector   string         `json:"nodeSelector" required:"true" format:"selector" doc:"The nodes to recycle."`
-	MaxAge         time.Duration  `json:"maxAge" default:"24h" doc:"The age that no node should reach, counted from the start of its present VM."`
-	Window         time.Duration  `json:"window" doc:"How long before maxAge recycling may begin. Half of maxAge if unset."`
-	Margin         *time.Duration `json:"margin" doc:"The end of the window that is kept free, for runs to wait their turn and finish. One hour if unset, or a quarter of the window if that is less."`
-	AllowedHours   []string       `json:"allowedHours" doc:"When runs may start, as in 22:00-06:00, Mon-Fri 09:00-17:00 or Sat,Sun. Any time if unset."`
-	ForbiddenHours []string       `json:"forbiddenHours" doc:"When runs may not start, in the same form. It overrides allowedHours."`
-	TimeZone       string         `json:"timeZone" default:"UTC" doc:"The time zone of those hours, such as Europe/Berlin."`
-	HardDeadline   bool           `json:"hardDeadline" default:"true" doc:"Whether the provider takes the machine at maxAge. If so, being in time goes before hours, concurrency limits and disruption budgets. Turn it off where maxAge is only your policy."`
+	NodeSelector string         `json:"nodeSelector" required:"true" format:"selector" doc:"The nodes to recycle."`
+	MaxAge       time.Duration  `json:"maxAge" default:"24h" doc:"The age that no node should reach, counted from the start of its present VM."`
+	Window       time.Duration  `json:"window" doc:"How long before maxAge recycling may begin. Half of maxAge if unset."`
+	Margin       *time.Duration `json:"margin" doc:"The end of the window that is kept free, for runs to wait their turn and finish. One hour if unset, or a quarter of the window if that is less."`
+	hours.Settings
+	HardDeadline bool `json:"hardDeadline" default:"true" doc:"Whether the provider takes the machine at maxAge. If so, being in time goes before hours, concurrency limits and disruption budgets. Turn it off where maxAge is only your policy."`
 }
 
 // New returns the nodeAge source.
@@ -65,7 +63,7 @@ func New(d *deps.Deps) *engine.SourceType {
 type policy struct {
 	selector               labels.Selector
 	maxAge, window, margin time.Duration
-	hours                  hours
+	open, tolerated        hours.Hours
 	hard                   bool
 	// fingerprint changes with the settings that a node's time depends on.
 	fingerprint string
@@ -79,7 +77,7 @@ func (c config) parse() (policy, error) {
 	if strings.TrimSpace(c.NodeSelector) == "" {
 		selectorErr = engine.Invalid("nodeSelector", "is blank; to recycle every node, write kubernetes.io/hostname")
 	}
-	p.hours, hoursErr = parseHours(c)
+	p.open, p.tolerated, hoursErr = c.Parse()
 	switch {
 	case p.maxAge <= 0:
 		timesErr = engine.Invalid("maxAge", "must be more than zero")

@@ -17,6 +17,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/hours"
 	"github.com/lastcall-dev/lastcall/internal/record"
 	"github.com/lastcall-dev/lastcall/test/fakes/depstest"
 	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
@@ -292,7 +293,7 @@ func TestTimeIsKeptUntilTheSettingsChange(t *testing.T) {
 }
 
 func TestBadAnnotationDoesNotKeepANode(t *testing.T) {
-	p, _ := config{NodeSelector: "a", MaxAge: 24 * time.Hour, TimeZone: "UTC", HardDeadline: true}.parse()
+	p, _ := config{NodeSelector: "a", MaxAge: 24 * time.Hour, Settings: hours.Settings{TimeZone: "UTC"}, HardDeadline: true}.parse()
 	for _, text := range []string{
 		"junk", `{"bootID":"boot-1","started":"2040-01-01T00:00:00Z"}`, `{"bootID":"boot-1","started":"1999-01-01T00:00:00Z"}`,
 		`{"bootID":"boot-1","started":"2000-01-01T00:00:00Z","at":"2040-01-01T00:00:00Z","settings":"` + p.fingerprint + `"}`,

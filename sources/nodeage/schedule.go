@@ -30,9 +30,9 @@ func (p policy) deadline(start, now time.Time) time.Time {
 
 // room returns the times at which a VM could be recycled; none means at once.
 func (p policy) room(start, now time.Time) spans {
-	h, end := p.hours, start.Add(p.maxAge)
+	end := start.Add(p.maxAge)
 	window := span{timeutil.Later(now, end.Add(-p.window)), end.Add(-p.margin)}
-	open := h.within(h.open, window)
+	open := within(p.open, window)
 	// Less time than this would bunch up the nodes that were created together.
 	enough := min(p.margin, p.window-p.margin)
 	if length := open.length(); length > 0 && length >= enough {
@@ -41,7 +41,7 @@ func (p policy) room(start, now time.Time) spans {
 
 	// Early is better than late, but a VM is left alone for a while: its successor would meet the same hours.
 	youngest := timeutil.Later(now, start.Add(min(p.maxAge/24, p.maxAge-p.window)))
-	if earlier := h.within(h.open, span{youngest, window.end}); len(earlier) > 0 && (p.hard || earlier.length() >= enough) {
+	if earlier := within(p.open, span{youngest, window.end}); len(earlier) > 0 && (p.hard || earlier.length() >= enough) {
 		// From the latest allowed hours backward, as few as give room.
 		first := len(earlier) - 1
 		for first > 0 && earlier[first:].length() < enough {
@@ -52,14 +52,14 @@ func (p policy) room(start, now time.Time) spans {
 
 	if p.deadline(start, now).IsZero() {
 		// Nothing hurries, so the window moves to the next allowed hours.
-		next := h.within(h.open, span{window.start, window.start.Add(2 * week)})
+		next := within(p.open, span{window.start, window.start.Add(2 * week)})
 		if len(next) == 0 {
 			return nil
 		}
-		return h.within(h.open, span{next[0].start, next[0].start.Add(p.window - p.margin)})
+		return within(p.open, span{next[0].start, next[0].start.Add(p.window - p.margin)})
 	}
 	// The provider will take the machine whatever the hours say.
-	if tolerated := h.within(h.tolerated, window); len(tolerated) > 0 {
+	if tolerated := within(p.tolerated, window); len(tolerated) > 0 {
 		return tolerated
 	}
 	if window.start.Before(window.end) {
@@ -99,10 +99,10 @@ func (c calendar) distance(t time.Time) time.Duration {
 // mayStart reports whether a run that is due may start now, and when that may change.
 // Outside the hours it may only if they do not come again in time for the deadline.
 func (p policy) mayStart(start, now time.Time) (bool, time.Time) {
-	open, until := p.hours.stretch(p.hours.open, now)
+	open, until := p.open.At(now)
 	deadline := p.deadline(start, now)
 	if open || deadline.IsZero() {
 		return open, until
 	}
-	return len(p.hours.within(p.hours.open, span{now, deadline.Add(-p.margin)})) == 0, until
+	return len(within(p.open, span{now, deadline.Add(-p.margin)})) == 0, until
 }

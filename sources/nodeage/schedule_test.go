@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/hours"
 )
 
 const layout = "Mon 2 Jan 15:04"
@@ -55,7 +57,7 @@ func TestRoomForRecycling(t *testing.T) {
 	}
 	list := func(entry string) []string { return strings.FieldsFunc(entry, func(rune) bool { return false }) }
 	for name, test := range tests {
-		p, err := config{NodeSelector: "a", MaxAge: 24 * time.Hour, AllowedHours: list(test.allowed), ForbiddenHours: list(test.forbidden), TimeZone: test.zone, HardDeadline: !test.soft}.parse()
+		p, err := config{NodeSelector: "a", MaxAge: 24 * time.Hour, Settings: hours.Settings{AllowedHours: list(test.allowed), ForbiddenHours: list(test.forbidden), TimeZone: test.zone}, HardDeadline: !test.soft}.parse()
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -85,7 +85,7 @@ func (w *watcher) schedule(nodes []*tracked, now time.Time) {
 	for _, t := range unscheduled {
 		t.At, t.Settings = taken.book(w.room(t.Started, now), t.node.Name+t.id(), now).UTC(), w.fingerprint
 		log := w.deps.Log.With("node", t.node.Name, "started", t.Started, "at", t.At)
-		if open, _ := w.hours.stretch(w.hours.open, t.At); open {
+		if open, _ := w.open.At(t.At); open {
 			log.Info("node is scheduled for recycling")
 		} else {
 			log.Warn("node is scheduled for recycling outside the allowed hours, as none come before its maximum age")

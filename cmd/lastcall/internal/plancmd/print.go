@@ -28,6 +28,9 @@ func (r *report) print(out io.Writer) {
 	if r.Pipeline != "" {
 		field("Pipeline", fmt.Sprintf("%s, the %s's first to match this event and node", r.Pipeline, r.Role))
 	}
+	if !r.Starts.IsZero() {
+		field("Starts", r.Starts.Format(time.RFC3339))
+	}
 	for _, note := range r.Notes {
 		field("Note", note)
 	}

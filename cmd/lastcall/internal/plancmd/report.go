@@ -30,6 +30,8 @@ type report struct {
 	// Passed has the pipelines for this type of event that did not match.
 	Passed []engine.Mismatch `json:"passedOver"`
 	Notes  []string          `json:"notes"`
+	// Starts is when a run that has to wait for its time would start.
+	Starts time.Time `json:"starts,omitzero"`
 	// Window is the time that the steps have, and Takes the most that they are known to need.
 	Window seconds    `json:"windowSeconds"`
 	Takes  seconds    `json:"takesSeconds"`

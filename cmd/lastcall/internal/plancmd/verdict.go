@@ -3,6 +3,7 @@ package plancmd
 import (
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/handlers"
 	"github.com/lastcall-dev/lastcall/engine"
@@ -12,7 +13,15 @@ import (
 // add fills the report in from the engine's preview, and judges each step.
 func (r *report) add(h *handlers.Handler, preview engine.Preview, pipeline *engine.Pipeline) {
 	if r.Window, r.Takes = seconds(preview.Window), seconds(preview.Takes); preview.Wait > 0 {
-		r.Notes = append(r.Notes, fmt.Sprintf("The run would wait %s, until %s before the deadline.", humanize.Duration(preview.Wait), humanize.Duration(pipeline.StartBefore)))
+		r.Starts = preview.Starts.UTC().Truncate(time.Second)
+		note := "The run would wait " + humanize.Duration(preview.Wait)
+		if !r.Event.Deadline.IsZero() {
+			note += ", until " + humanize.Duration(r.Event.Deadline.Sub(preview.Starts)) + " before the deadline"
+		}
+		if pipeline.Hours != nil && pipeline.Concurrency != nil {
+			note += ", or less if too many nodes are queued for those hours"
+		}
+		r.Notes = append(r.Notes, note+".")
 	}
 	for _, step := range preview.Steps {
 		s := stepPlan{

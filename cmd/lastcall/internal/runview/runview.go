@@ -28,8 +28,10 @@ type Run struct {
 	State    engine.RunState  `json:"state"`
 	Outcome  engine.Outcome   `json:"outcome,omitempty"`
 	// Detail says what the run is doing, what it waits for, or why it failed.
-	Detail   string    `json:"detail,omitempty"`
-	Seen     time.Time `json:"seen"`
+	Detail string    `json:"detail,omitempty"`
+	Seen   time.Time `json:"seen"`
+	// Starts is when a run that waits for its time expects to start.
+	Starts   time.Time `json:"starts,omitzero"`
 	Started  time.Time `json:"started,omitzero"`
 	Finished time.Time `json:"finished,omitzero"`
 	Deadline time.Time `json:"deadline,omitzero"`
@@ -69,11 +71,11 @@ func Of(node string, run engine.RunRecord) Run {
 	r := Run{
 		Node: node, ID: run.ID, Event: run.Event.Type, Source: run.Event.Source, Drill: run.Event.Drill, Owner: run.Owner, Pipeline: run.Pipeline,
 		State: cmp.Or(p.State, engine.StateWaiting), Outcome: p.Outcome, Detail: p.Message,
-		Seen: run.Seen, Started: p.Started, Finished: p.Finished, Deadline: run.Deadline(), Ended: run.Ended, Why: run.Why, Steps: []Step{},
+		Seen: run.Seen, Starts: p.Starts, Started: p.Started, Finished: p.Finished, Deadline: run.Deadline(), Ended: run.Ended, Why: run.Why, Steps: []Step{},
 	}
 	switch {
 	case !run.Live() && (run.Owner == "" || r.State == engine.StateWaiting):
-		r.State, r.Outcome, r.Detail = engine.StateFinished, engine.Withdrawn, ""
+		r.State, r.Outcome, r.Detail, r.Starts = engine.StateFinished, engine.Withdrawn, "", time.Time{}
 	case run.Owner == "":
 		r.State = Unclaimed
 	}

@@ -74,6 +74,9 @@ func (s status) printRun(run runview.Run) {
 	}
 	field("Detail", detail(run))
 	field("Seen", fmt.Sprintf("%s (%s ago), from %s", run.Seen.Format(time.RFC3339), humanize.Duration(max(now.Sub(run.Seen), 0)), run.Source))
+	if !run.Starts.IsZero() {
+		field("Starts", fmt.Sprintf("%s (in %s)", run.Starts.Format(time.RFC3339), humanize.Duration(max(run.Starts.Sub(now), 0))))
+	}
 	if left := run.Left(now); left == "overdue" {
 		field("Deadline", run.Deadline.Format(time.RFC3339)+" (overdue)")
 	} else if left != "-" {

@@ -81,6 +81,7 @@ type expectation struct {
 	place
 	Pipeline    string                    `key:"pipeline"`
 	StartsAfter *time.Duration            `key:"startsAfter"`
+	StartsAt    time.Time                 `key:"startsAt"`
 	Steps       []expectedStep            `key:"steps"`
 	Pods        map[string][]expectedStep `key:"pods"`
 	Outcome     string                    `key:"outcome"`
@@ -149,7 +150,7 @@ func (c *testCase) check(faults *yamltree.Faults) {
 	checkWord(faults, e.at("type"), e.Type, words("event", "type"))
 	checkWord(faults, e.at("effect"), e.Effect, words("event", "effect"))
 	checkWord(faults, want.at("outcome"), want.Outcome, words("run", "outcome"))
-	if want.Pipeline == "" && want.Steps == nil && want.Pods == nil && want.Outcome == "" && want.Held == nil && want.StartsAfter == nil {
+	if want.Pipeline == "" && want.Steps == nil && want.Pods == nil && want.Outcome == "" && want.Held == nil && want.StartsAfter == nil && want.StartsAt.IsZero() {
 		faults.Add(c.at("expect"), "the case expects nothing, so it cannot fail: give expect a pipeline, steps or an outcome")
 	}
 	ran := []string{string(engine.Success), string(engine.Failure), string(engine.Timeout), string(engine.Withdrawn), string(engine.Running)}

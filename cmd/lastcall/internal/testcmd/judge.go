@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/humanize"
@@ -47,6 +48,9 @@ func (j *judge) compare() {
 	j.checkStubs()
 	if want.StartsAfter != nil && *want.StartsAfter != got.startsAfter {
 		j.differs(want.at("startsAfter"), "the run starts at another time", *want.StartsAfter, got.startsAfter)
+	}
+	if at := j.start().Add(got.startsAfter); !want.StartsAt.IsZero() && !want.StartsAt.Equal(at) {
+		j.differs(want.at("startsAt"), "the run starts at another time", want.StartsAt.Format(time.RFC3339), at.In(want.StartsAt.Location()).Format(time.RFC3339))
 	}
 	if want.Steps != nil {
 		j.compareSteps(want.at("steps"), want.Steps, "")
