@@ -23,7 +23,7 @@ test: ## Run the tests (PKG=./engine ARGS='-run Resume -v' narrows them)
 	@hack/tools.sh cluster imds moto helm cfn tofu python debian
 	@hack/test.sh $(PKG) $(ARGS)
 
-test-nodes: ## Run the tests on real nodes; needs root (ARGS='-run NoRequest -count 10' repeats some)
+test-nodes: ## Run the tests on real nodes; needs root (ARGS=-short leaves out near repeats; ARGS='-run NoRequest -count 10' repeats some)
 	@hack/tools.sh nodes
 	go test -tags nodes -count=1 -timeout 60m -v ./test/nodes $(ARGS)
 

@@ -120,6 +120,8 @@ type Permission struct {
 	If string
 	// NamespaceFrom limits it to the namespace that this setting names, or else to lastcall's own.
 	NamespaceFrom string
+	// NameFrom limits it to the object that this setting names.
+	NameFrom string
 	// PlanOnly limits it to plans and dry runs.
 	PlanOnly bool
 	// Why gives the reason, where that is not plain.

@@ -76,7 +76,7 @@ func Start(ctx context.Context, options Options) *Engine {
 		options.Store = newScratchStore(options.Store)
 	}
 	e := &Engine{options: options, machines: map[string]*machine{}, slots: newSlots()}
-	e.policy = policy{options.Role, options.Installation, options.Pipelines, options.DryRun}
+	e.policy = options.policy()
 	e.writes, e.stopWrites = context.WithCancel(context.WithoutCancel(ctx))
 	// Whatever ended ctx, steps are to see it as a shutdown.
 	var shutDown context.CancelCauseFunc

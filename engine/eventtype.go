@@ -18,6 +18,7 @@ const (
 	InstanceStateChange     EventType = "instance-state-change"
 	NodeExpiry              EventType = "node-expiry"
 	NodeCondition           EventType = "node-condition"
+	NodeRemoval             EventType = "node-removal"
 )
 
 // EventProperties are all that the engine knows of a type of event.
@@ -49,6 +50,7 @@ var eventTypes = []EventProperties{
 	{eventType: InstanceStateChange, Effect: EffectTerminate, Undated: true, endsOnRestart: true, offAfter: 5 * time.Minute, offStates: []string{"stopped", "terminated"}},
 	{eventType: NodeExpiry, Effect: EffectTerminate, Scheduled: true, computed: true},
 	{eventType: NodeCondition, Effect: EffectNone, Undated: true},
+	{eventType: NodeRemoval, Effect: EffectTerminate},
 }
 
 // EventTypes lists every type of event.

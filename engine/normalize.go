@@ -24,18 +24,20 @@ func (f Field) Normalize(value json.RawMessage) (json.RawMessage, error) {
 	})
 }
 
-// decode normalizes a value into the struct that the field describes.
-func decode[T any](f Field, value json.RawMessage) (T, error) {
-	var out T
+// Decode normalizes a value into the struct that the field describes.
+func (f Field) Decode(value json.RawMessage, into any) error {
 	plain, err := f.convert(value, func(d time.Duration) any { return int64(d) })
-	if err != nil {
-		return out, err
+	if err == nil {
+		err = json.Unmarshal(plain, into)
 	}
-	if err = json.Unmarshal(plain, &out); err != nil {
-		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			return out, Invalid(wrong.Field, "%s is out of range", wrong.Value)
-		}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return Invalid(wrong.Field, "%s is out of range", wrong.Value)
 	}
+	return err
+}
+
+func decode[T any](f Field, value json.RawMessage) (out T, err error) {
+	err = f.Decode(value, &out)
 	return out, err
 }
 

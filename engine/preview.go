@@ -40,7 +40,7 @@ type StepPreview struct {
 func (p *Pipeline) Preview(ctx context.Context, event Event, node Node, chosen func(step *Step, finally bool) bool) (out Preview) {
 	now := time.Now()
 	run := &RunRecord{ID: "sample", Event: event, Seen: now, Progress: Progress{Started: event.NoticeTime}}
-	scope, hard := facts{policy: &policy{}, Snapshot: Snapshot{Node: node}}.scope(run, p), event.Deadline
+	scope, hard := p.Scope(run, node), event.Deadline
 	scope.Run.TraceID = strings.Repeat("0", 32)
 	out.Starts = p.startAt(run, 1, now)
 	if out.Wait = out.Starts.Sub(now); out.Wait > 0 && !hard.IsZero() {

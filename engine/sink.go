@@ -57,7 +57,8 @@ func (e *Engine) Report(source, instance string, eventType EventType, live []Eve
 	}
 	m, key := e.machine(instance), reportKey{source, eventType}
 	before, known := m.reported[key]
-	if known && slices.EqualFunc(before, live, func(a, b Event) bool { return reflect.DeepEqual(a, b) }) {
+	// Another replica may have recorded a notice since the last report.
+	if known && slices.EqualFunc(before, live, func(a, b Event) bool { return reflect.DeepEqual(a, b) }) && (len(live) > 0 || !m.view.Shows(source, eventType)) {
 		return
 	}
 	if m.reported == nil {

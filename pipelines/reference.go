@@ -119,6 +119,8 @@ func (m *markdown) permissions(all []engine.Permission) {
 			notes = "With " + code(p.If) + ". " + notes
 		case p.NamespaceFrom != "":
 			notes = "Only in its " + code(p.NamespaceFrom) + ". " + notes
+		case p.NameFrom != "":
+			notes = "Only its " + code(p.NameFrom) + ". " + notes
 		case p.PlanOnly:
 			notes = "For plans and dry runs. " + notes
 		}

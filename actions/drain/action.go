@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +20,24 @@ import (
 
 // New returns the drain action.
 func New(d *deps.Deps) *engine.Action { return define(d, newShared()) }
+
+// WithAssist returns drain, drain.assist, and the part of that which the eviction webhook asks. They share their watches and their limits.
+func WithAssist(d *deps.Deps) (drain, assist *engine.Action, holder deps.Holder) {
+	s := newShared()
+	assist = defineAssist(d, s)
+	return define(d, s), assist, newHolder(d, s, assist)
+}
+
+// preparing is what it takes to follow a node's pods, and to take them out of service.
+var preparing = []engine.Permission{
+	kube.Allow("pods", "get", "list", "watch"),
+	kube.Allow("pods/eviction", "create"),
+	kube.Allow("pods/status", "patch"),
+	kube.Allow("poddisruptionbudgets.policy", "get", "list", "watch"),
+	kube.Allow("poddisruptionbudgets.policy/status", "patch"),
+	kube.Allow("services", "get"),
+	kube.Allow("endpointslices.discovery.k8s.io", "list", "watch"),
+}
 
 // shared is what all drains of a process have in common.
 type shared struct {
@@ -48,18 +67,11 @@ func define(d *deps.Deps, s *shared) *engine.Action {
 			"Grace periods are cut to fit a hard deadline. A pod that is blocked by a disruption budget or an annotation " +
 			"is deleted at the last moment that leaves it its grace period, if `force` allows. Pods left behind fail the step.",
 		Traits: engine.NeedsNode | engine.Drains | engine.SeldomUndone,
-		Permissions: []engine.Permission{
-			kube.Allow("pods", "get", "list", "watch"),
-			kube.Allow("pods/eviction", "create"),
-			kube.Allow("pods/status", "patch"),
-			kube.Allow("poddisruptionbudgets.policy", "get", "list", "watch"),
-			kube.Allow("poddisruptionbudgets.policy/status", "patch"),
-			kube.Allow("services", "get"),
-			kube.Allow("endpointslices.discovery.k8s.io", "list", "watch"),
+		Permissions: slices.Concat(preparing, []engine.Permission{
 			{API: "Kubernetes", Resource: "pods", Verbs: []string{"delete"}, If: "force!=never"},
 			{API: "Kubernetes", Resource: "pods", Verbs: []string{"delete"}, If: "forceUnreadyAfter"},
 			{API: "Kubernetes", Resource: "deployments.apps", Verbs: []string{"list"}, PlanOnly: true},
-		},
+		}),
 		Validate: func(c config) error { _, err := c.compile(); return err },
 		Run: func(ctx context.Context, call *engine.Call, c config) (outputs, error) {
 			j, err := newJob(d, s, call, c)

@@ -78,7 +78,7 @@ func (a *app) see(pods ...*corev1.Pod) {
 			ready++
 		}
 		endpoints = append(endpoints, discoveryv1.Endpoint{
-			TargetRef: &corev1.ObjectReference{Name: pod.Name, UID: pod.UID}, Conditions: discoveryv1.EndpointConditions{Ready: &serves},
+			NodeName: &pod.Spec.NodeName, TargetRef: &corev1.ObjectReference{Name: pod.Name, UID: pod.UID}, Conditions: discoveryv1.EndpointConditions{Ready: &serves},
 		})
 	}
 	a.fewest = min(a.fewest, ready)

@@ -30,19 +30,24 @@ const (
 )
 
 type config struct {
-	Force               string                `json:"force" default:"hard-deadline" enum:"hard-deadline,any-deadline,never" doc:"Which deadlines may delete a blocked pod: the provider's, also a pipeline's or step's timeout, or none."`
-	Waves               []waveConfig          `json:"waves" doc:"Groups of pods that leave one after another. A pod belongs to the first wave that selects it. Other pods are in the built-in waves: workloads, which is first, and system, which is last. To move one of those, list it by name alone."`
-	Skip                []placement.Selection `json:"skip" doc:"Pods that stay on the node."`
-	WaitFor             []placement.Selection `json:"waitFor" doc:"Pods that may run to completion, up to the last moment that leaves them their grace period."`
-	GracePeriod         *time.Duration        `json:"gracePeriod" doc:"Replaces each pod's own grace period. It is still cut to fit a hard deadline."`
-	Settle              time.Duration         `json:"settle" default:"3s" doc:"How long a pod is out of its Services before its SIGTERM, up to 10m. 0s turns it off. The pod annotation lastcall.dev/settle overrides it."`
-	KeepServing         time.Duration         `json:"keepServing" default:"2m" doc:"The longest that a Service's last ready pod waits for a replacement that is on its way. 0s turns it off."`
-	ForceUnreadyAfter   *time.Duration        `json:"forceUnreadyAfter" doc:"Deletes a pod that its budget blocks once the pod has been unready for this long. If unset, such a pod waits like any other."`
-	EachPod             []placement.EachPod   `json:"eachPod" doc:"Steps for each pod that an entry selects, which start with the pod's wave and come before its eviction. An entry with no selection is for every pod that leaves."`
-	Handover            bool                  `json:"handover" default:"true" doc:"Calls each pod that has the annotation lastcall.dev/handover, before its eviction."`
-	HandoverHostNetwork bool                  `json:"handoverHostNetwork" default:"false" doc:"Also calls hostNetwork pods, whose annotation can name any port of the node."`
-	Warn                bool                  `json:"warn" default:"true" doc:"Gives the annotation lastcall.dev/leaving to each pod that has lastcall.dev/warn."`
-	PodEvents           bool                  `json:"podEvents" default:"false" doc:"Records Kubernetes Events on pods that are evicted, blocked, forced or cut short."`
+	Force             string                `json:"force" default:"hard-deadline" enum:"hard-deadline,any-deadline,never" doc:"Which deadlines may delete a blocked pod: the provider's, also a pipeline's or step's timeout, or none."`
+	Waves             []waveConfig          `json:"waves" doc:"Groups of pods that leave one after another. A pod belongs to the first wave that selects it. Other pods are in the built-in waves: workloads, which is first, and system, which is last. To move one of those, list it by name alone."`
+	Skip              []placement.Selection `json:"skip" doc:"Pods that stay on the node."`
+	WaitFor           []placement.Selection `json:"waitFor" doc:"Pods that may run to completion, up to the last moment that leaves them their grace period."`
+	GracePeriod       *time.Duration        `json:"gracePeriod" doc:"Replaces each pod's own grace period. It is still cut to fit a hard deadline."`
+	ForceUnreadyAfter *time.Duration        `json:"forceUnreadyAfter" doc:"Deletes a pod that its budget blocks once the pod has been unready for this long. If unset, such a pod waits like any other."`
+	preparation
+}
+
+// preparation is what a pod gets ahead of its eviction, whoever evicts it.
+type preparation struct {
+	Settle              time.Duration       `json:"settle" default:"3s" doc:"How long a pod is out of its Services before its SIGTERM, up to 10m. 0s turns it off. The pod annotation lastcall.dev/settle overrides it."`
+	KeepServing         time.Duration       `json:"keepServing" default:"2m" doc:"The longest that a Service's last ready pod waits for a replacement that is on its way. 0s turns it off."`
+	EachPod             []placement.EachPod `json:"eachPod" doc:"Steps for each pod that an entry selects, which start when its turn comes and end before its eviction. An entry with no selection is for every pod that leaves."`
+	Handover            bool                `json:"handover" default:"true" doc:"Calls each pod that has the annotation lastcall.dev/handover, before its eviction."`
+	HandoverHostNetwork bool                `json:"handoverHostNetwork" default:"false" doc:"Also calls hostNetwork pods, whose annotation can name any port of the node."`
+	Warn                bool                `json:"warn" default:"true" doc:"Gives the annotation lastcall.dev/leaving to each pod that has lastcall.dev/warn."`
+	PodEvents           bool                `json:"podEvents" default:"false" doc:"Records Kubernetes Events on pods that are evicted, blocked, forced or cut short."`
 }
 
 type waveConfig struct {

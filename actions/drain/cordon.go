@@ -27,6 +27,8 @@ type cordon struct {
 type remembered struct {
 	// Uncordoned says that the last attempt stopped for that reason, so whoever asks for another wants the cordon back.
 	Uncordoned bool `json:"uncordoned,omitempty"`
+	// Abandoned is [drain.abandoned], for the eviction webhook too.
+	Abandoned []string `json:"abandoned,omitempty"`
 }
 
 // checkCordon cordons the node again if its machine is about to go. Otherwise the operator has the last word, and it returns an error.
@@ -35,7 +37,7 @@ func (d *drain) checkCordon(ctx context.Context) error {
 	const beforeRenewing, beforeStopping = 250 * time.Millisecond, 2 * time.Second
 	c := &d.cordon
 	node, _ := d.cachedNode()
-	if c.paused = false; node == nil || d.node.dead() {
+	if c.paused = false; node == nil || d.node.dead() || d.assists() {
 		return nil
 	}
 	c.seen = c.seen || node.Spec.Unschedulable || d.deps.Editor.Cordoned(node, d.call.Run.ID)

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -61,6 +62,8 @@ type drain struct {
 	services subscriptions[*serviceWatch]
 	harm     harm
 	told     told
+	// abandoned has a pod once for each time that its remover stopped asking for it.
+	abandoned []string
 }
 
 func (j job) run(ctx context.Context) (outputs, error) {
@@ -79,7 +82,7 @@ func (j job) run(ctx context.Context) (outputs, error) {
 	}
 	var last remembered
 	d.cordon.renew = j.call.Recall(&last) && last.Uncordoned
-	d.cordon.seen = d.cordon.renew
+	d.cordon.seen, d.abandoned = d.cordon.renew, last.Abandoned
 	working, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	d.followPods(working)
@@ -104,7 +107,7 @@ func (d *drain) loop(ctx context.Context) error {
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
 	for first := true; ctx.Err() == nil; first = false {
-		deadlines := d.call.Deadlines()
+		deadlines := d.deadlines()
 		if d.schedule.setDeadlines(deadlines, d.config.Force) && !first {
 			d.schedule.origin = time.Now()
 		}
@@ -147,6 +150,7 @@ func (d *drain) pass(ctx context.Context) bool {
 		d.observe(ctx, p)
 	}
 	d.findDown(ctx)
+	d.followRemover(ctx)
 	d.openWaves()
 	d.warnPods(ctx)
 	over := d.warning == 0 || d.due(d.warningUntil)
@@ -194,6 +198,8 @@ func (d *drain) observe(ctx context.Context, p *pod) {
 		d.terminating(p, fateCompleted)
 	case p.unsure != nil:
 		d.accept(p, *p.unsure)
+	case d.assists() && disruptedBy(p.object, byEvictionAPI):
+		d.evictedByRemover(ctx, p)
 	default:
 		d.terminating(p, fateDeleted)
 	}
@@ -210,12 +216,16 @@ func (d *drain) observe(ctx context.Context, p *pod) {
 // conclude gives each remaining pod its fate, and lets go of what is shared.
 func (d *drain) conclude(ctx context.Context, cause error) (outputs, error) {
 	d.now = time.Now()
+	unasked := false
 	for _, p := range d.pods {
 		// A kubelet takes up to a second more to delete a pod that it has reported as stopped.
 		p.exited = p.exited || p.phase != podDone && placement.Finished(p.object)
 		d.observe(ctx, p)
 		switch {
 		case p.phase == podDone:
+		case p.phase != podTerminating && d.unasked(p):
+			unasked = true
+			d.finish(ctx, p, fateSkipped)
 		case p.phase != podTerminating:
 			d.finish(ctx, p, fateLeft)
 		case !d.node.dead():
@@ -229,6 +239,10 @@ func (d *drain) conclude(ctx context.Context, cause error) (outputs, error) {
 	d.budgets.close()
 	d.services.close()
 	out := d.outputs()
+	// A remover may leave pods where they are, so they fail nothing. But it may also come back for them.
+	if unasked && (errors.Is(cause, engine.ErrWithdrawn) || errors.Is(cause, engine.ErrShutdown)) {
+		return out, cause
+	}
 	if cause == nil || out.Left == 0 && !d.listed.IsZero() && d.node != nodeReplaced {
 		d.call.Progress(d.describe())
 		return out, nil

@@ -16,6 +16,9 @@ const tracedRequests = 10
 
 // advance queues a request for a pod of an open wave, if one is due.
 func (d *drain) advance(ctx context.Context, p *pod) {
+	if d.unasked(p) && !p.hold.releasing {
+		return
+	}
 	d.begin(ctx, p)
 	if p.phase == podQueued && !p.exited && !p.forcing {
 		d.leaveQueue(p)
@@ -59,7 +62,10 @@ func (d *drain) leaveQueue(p *pod) {
 
 // decide returns the pod's next step.
 func (d *drain) decide(ctx context.Context, p *pod) step {
-	if d.awaitsSteps(ctx, p) || !p.isOut() && d.postponed(p) {
+	if p.hold.releasing {
+		return putBack
+	}
+	if d.unasked(p) || d.awaitsSteps(ctx, p) || !p.isOut() && d.postponed(p) {
 		return wait
 	}
 	if p.since.IsZero() {
@@ -71,6 +77,9 @@ func (d *drain) decide(ctx context.Context, p *pod) step {
 		// The pod's own debit would block its eviction.
 		return putBack
 	}
+	if s == remove && d.assists() && d.isCleared(p) {
+		return wait
+	}
 	return s
 }
 
@@ -81,6 +90,10 @@ func (d *drain) postponed(p *pod) bool {
 	}
 	if !p.warnedUntil.IsZero() && !d.due(timeutil.Earlier(p.warnedUntil, d.podDeadline(p))) {
 		return true
+	}
+	if d.assists() {
+		// Which pods may go is for the remover to say.
+		return false
 	}
 	d.due(pinExpiry(p.object))
 	if pin := pinnedBy(p.object); pin != "" && !d.pointless() && !d.due(d.schedule.unpinAt(p.wave, p.stop, d.opened[p.wave])) {
@@ -149,7 +162,7 @@ func (d *drain) send(ctx context.Context, p *pod, turn *gate.Turn) bool {
 		d.lookAtServices(ctx, p)
 		s = d.decide(ctx, p)
 	}
-	if s == wait || !d.setLeaving(ctx, p, true) {
+	if s == wait || !p.hold.releasing && !d.setLeaving(ctx, p, true) {
 		d.resolveClaim(p, claimUnused)
 		return false
 	}
@@ -190,7 +203,7 @@ func (d *drain) send(ctx context.Context, p *pod, turn *gate.Turn) bool {
 }
 
 func (d *drain) request(ctx context.Context, p *pod, s step) request {
-	r := request{step: s, pod: p.object, again: p.isOut(), writing: new(atomic.Bool)}
+	r := request{step: s, pod: p.object, again: p.isOut(), writing: new(atomic.Bool), assist: d.assists(), release: p.hold.releasing}
 	if s != putBack {
 		r.force, r.grace, r.lastOf = d.mustForce(p), d.schedule.cut(p.wave, p.stop, d.now), d.lastOf(p)
 		r.unchanged = takenOut(p.object) && d.node == nodeAlive && !d.due(d.signalBy(p))
@@ -225,6 +238,7 @@ func (d *drain) answered(ctx context.Context, p *pod, r request, answer reply) {
 	case r.step == putBack:
 		d.resolveClaim(p, claimUnused)
 		d.backInService(p, r)
+		p.hold.releasing = p.hold.releasing && !r.release
 	case len(answer.awaited) > 0:
 		d.resolveClaim(p, claimUnused)
 		d.keep(p, answer.awaited)
@@ -236,11 +250,14 @@ func (d *drain) answered(ctx context.Context, p *pod, r request, answer reply) {
 	case r.step == takeOut:
 		d.resolveClaim(p, claimUsed)
 		d.outOfService(p, r)
+	case r.assist:
+		d.resolveClaim(p, claimUnused)
+		d.cleared(p, r)
 	default:
 		d.resolveClaim(p, claimUsed)
 		d.accept(p, r)
 	}
-	if p.pending() && !p.isOut() {
+	if p.pending() && !p.isOut() && p.hold.cleared != readiness(p.object) {
 		d.setLeaving(ctx, p, false)
 	}
 }
@@ -256,7 +273,7 @@ func (d *drain) failed(ctx context.Context, p *pod, r request, answer reply) {
 		d.resolveClaim(p, claimUnused)
 		return
 	}
-	if answer.unsure && r.step == remove {
+	if answer.unsure && r.step == remove && !r.assist {
 		p.unsure = &r
 	}
 	// Neither a failed deletion nor a lost reply lifts the budget that refused the pod.

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"errors"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +20,18 @@ type job struct {
 	call   *engine.Call
 	config config
 	rules  rules
+	// maxHold is set in drain.assist, where another evicts the pods.
+	maxHold time.Duration
+}
+
+func (j job) assists() bool { return j.maxHold > 0 }
+
+// deadlines pace a drain. Those that bear on drain.assist are each pod's own.
+func (j job) deadlines() engine.Deadlines {
+	if j.assists() {
+		return engine.Deadlines{}
+	}
+	return j.call.Deadlines()
 }
 
 func newJob(d *deps.Deps, s *shared, call *engine.Call, c config) (job, error) {
@@ -27,7 +40,7 @@ func newJob(d *deps.Deps, s *shared, call *engine.Call, c config) (job, error) {
 		return job{}, engine.Permanent(errors.New("the instance has no Node to drain"))
 	}
 	r, err := c.compile()
-	return job{d, s, call, c, r}, engine.Permanent(err)
+	return job{deps: d, shared: s, call: call, config: c, rules: r}, engine.Permanent(err)
 }
 
 func (j job) onNode() metav1.ListOptions { return placement.OnNode(j.call.Node.Name) }
@@ -41,6 +54,10 @@ func fromCache(options metav1.ListOptions) metav1.ListOptions {
 func (j job) waveOf(pod *corev1.Pod) (int, bool) {
 	if placement.Own(j.deps, pod) || placement.Finished(pod) {
 		return 0, false
+	}
+	if j.assists() {
+		ours := pod.Namespace == j.deps.PodNamespace && pod.Labels["app.kubernetes.io/name"] == "lastcall"
+		return 0, !ours && !boundToNode(pod)
 	}
 	return j.rules.waveOf(pod)
 }

@@ -38,7 +38,7 @@ func (j job) strip(pod *corev1.Pod) {
 	}
 	for _, key := range []string{
 		safeToEvict, doNotDisrupt, doNotEvict, corev1.MirrorPodAnnotationKey, settleAnnotation,
-		handoverAnnotation, handoverTimeoutAnnotation, warnAnnotation, leavingAnnotation,
+		handoverAnnotation, handoverTimeoutAnnotation, warnAnnotation, leavingAnnotation, requestAnnotation, evictableAnnotation,
 	} {
 		if value, ok := pod.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
@@ -117,9 +117,13 @@ func lastExit(pod *corev1.Pod) (killed bool, finished time.Time) {
 
 // stoppedByShutdown reports whether the kubelet itself has stopped the pod, as it does when its node shuts down.
 func stoppedByShutdown(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.DisruptionTarget && c.Reason == corev1.PodReasonTerminationByKubelet
-	})
+	return disruptedBy(pod, corev1.PodReasonTerminationByKubelet)
+}
+
+const byEvictionAPI = "EvictionByEvictionAPI"
+
+func disruptedBy(pod *corev1.Pod, reason string) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget && c.Reason == reason })
 }
 
 // pinnedBy returns the annotation that blocks the pod's eviction, if any.

@@ -42,7 +42,7 @@ type outputs struct {
 	Deleted     int         `json:"deleted" doc:"Pods that something else deleted, such as an earlier attempt."`
 	Requested   int         `json:"requested" doc:"Pods that were asked to leave and not waited for: those of a dead node, and those still Terminating a minute after their grace period."`
 	Left        int         `json:"left" doc:"Pods that were not gone in time. Any of these fails the step."`
-	Skipped     int         `json:"skipped" doc:"Pods that stay on purpose, or that came back to the node."`
+	Skipped     int         `json:"skipped" doc:"Pods that stay on purpose, that came back to the node, or that a remover did not ask for."`
 	CutShort    int         `json:"cutShort" doc:"Pods whose grace period was cut, and which used all that was left."`
 	StepsFailed int         `json:"stepsFailed" doc:"Pods for which a step under eachPod, or the handover, failed or ran out of time."`
 	WentDown    []string    `json:"wentDown" doc:"The Services that were left with no ready endpoint, as NAMESPACE/NAME."`
@@ -113,6 +113,8 @@ func (d *drain) whyLeft(p *pod) string {
 		return fmt.Sprintf("still stopping, with a grace period of %s", p.given)
 	case p.steps.stop != nil:
 		return "waiting for its steps"
+	case d.assists() && evictable(p.object):
+		return "ready for its eviction, which has not come or is refused"
 	case p.isOut():
 		return "settling"
 	case p.blocker.text != "":

@@ -28,7 +28,7 @@ type survey struct {
 
 func (j job) survey(ctx context.Context, start time.Time) (survey, error) {
 	s := survey{waves: make([][]*corev1.Pod, len(j.rules.waves)), schedule: newSchedule(start, len(j.rules.waves))}
-	s.schedule.setDeadlines(j.call.Deadlines(), j.config.Force)
+	s.schedule.setDeadlines(j.deadlines(), j.config.Force)
 	_, err := j.deps.Kube.Pods("").Each(ctx, fromCache(j.onNode()), func(pod *corev1.Pod) {
 		j.strip(pod)
 		wave, leaves := j.waveOf(pod)

@@ -21,6 +21,7 @@ type pod struct {
 	waitFor bool
 	serving
 	steps podSteps
+	hold  hold
 	// warned is the last warning that this drain wrote. The pod is left until warnedUntil to get the first.
 	warned      leaving
 	warnedUntil time.Time

@@ -4,14 +4,17 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/placement"
 )
 
 // settlingReason marks the conditions that a drain has set false.
@@ -89,4 +92,20 @@ func markDisrupted(ctx context.Context, client *kube.Client, pod *corev1.Pod, un
 	if err == nil && unless.ResourceVersion != nil {
 		unless.ResourceVersion = &marked.ResourceVersion
 	}
+}
+
+// annotate removes the annotations that are nil. It goes through the pod's status, by which they can be written but no image can be changed.
+func annotate(ctx context.Context, client *kube.Client, pod *corev1.Pod, annotations map[string]*string) error {
+	var patch struct {
+		Metadata struct {
+			UID         types.UID          `json:"uid"`
+			Annotations map[string]*string `json:"annotations"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.UID, patch.Metadata.Annotations = pod.UID, annotations
+	body, _ := json.Marshal(patch) // it holds only strings
+	if _, err := client.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, "status"); err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("writing the annotation %s of pod %s: %w", slices.Min(slices.Collect(maps.Keys(annotations))), placement.Name(pod), err)
+	}
+	return nil
 }

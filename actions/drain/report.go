@@ -27,8 +27,8 @@ type told struct {
 	// deletion is why the last failed deletion failed.
 	deletion string
 	// unsettled is set once the drain has warned that it cannot look after Services.
-	unsettled bool
-	stuck     int
+	unsettled         bool
+	stuck, unprepared int
 }
 
 // begin starts the pod's span, once.
@@ -177,7 +177,7 @@ func (d *drain) describe() string {
 	if d.listed.IsZero() {
 		return "cannot list the node's pods: " + shorten(d.trouble.Error())
 	}
-	var total, gone, requested int
+	var total, gone, requested, theirs int
 	var blocked, stepping, running, settling, kept []*pod
 	waiting := make([]int, len(d.rules.waves))
 	for _, p := range d.pods {
@@ -190,6 +190,8 @@ func (d *drain) describe() string {
 			requested++
 		case p.pending() && p.wave >= len(d.opened) || d.waitsForEarlierWave(p):
 			waiting[p.wave]++
+		case d.unasked(p), d.assists() && evictable(p.object):
+			theirs++
 		case p.steps.stop != nil:
 			stepping = append(stepping, p)
 		case p.isOut():
@@ -220,6 +222,9 @@ func (d *drain) describe() string {
 		line += fmt.Sprintf("; waiting for %s to complete%s", placement.Name(running[0].object), andMore(len(running)-1))
 	case d.trouble != nil:
 		line += "; cannot watch pods: " + shorten(d.trouble.Error())
+	}
+	if theirs > 0 {
+		line += fmt.Sprintf("; waiting for the remover to evict %s", humanize.Count(theirs, "pod"))
 	}
 	for wave, pods := range waiting {
 		if pods > 0 {

@@ -33,6 +33,8 @@ type request struct {
 	reserved time.Time
 	// again says that the pod has been taken out before, and that its kubelet has put it back.
 	again bool
+	// assist makes a removal only mark the pod as evictable. release makes a putBack take the marks off too.
+	assist, release bool
 	// writing is set once a takeOut is past its dry run.
 	writing *atomic.Bool
 }
@@ -56,6 +58,9 @@ func (r request) perform(ctx context.Context, client *kube.Client) reply {
 		answer = r.takeOut(ctx, client)
 	case putBack:
 		answer = readReply(r.pod.Namespace, r.putBack(ctx, client))
+		if r.release {
+			answer.warning = unmark(ctx, client, r.pod)
+		}
 	default:
 		answer = readReply(r.pod.Namespace, r.remove(ctx, client))
 	}
@@ -64,6 +69,9 @@ func (r request) perform(ctx context.Context, client *kube.Client) reply {
 }
 
 func (r request) remove(ctx context.Context, client *kube.Client) error {
+	if r.assist {
+		return r.markEvictable(ctx, client)
+	}
 	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(r.pod.UID))}
 	if r.grace != ownGrace(r.pod) {
 		options.GracePeriodSeconds = new(int64(r.grace / time.Second))
@@ -75,15 +83,28 @@ func (r request) remove(ctx context.Context, client *kube.Client) error {
 		markDisrupted(ctx, client, r.pod, options.Preconditions)
 		return client.Pods(r.pod.Namespace).Delete(ctx, r.pod.Name, options)
 	}
-	return client.Evict(ctx, r.pod.Namespace, r.pod.Name, options)
+	return client.EvictOwn(ctx, r.pod.Namespace, r.pod.Name, options)
+}
+
+func (r request) tryEviction(ctx context.Context, client *kube.Client) error {
+	return client.EvictOwn(ctx, r.pod.Namespace, r.pod.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(r.pod.UID)), DryRun: []string{metav1.DryRunAll}})
+}
+
+// markEvictable tries the eviction of a pod that is out of service first, since it would not hear that the remover's is refused.
+func (r request) markEvictable(ctx context.Context, client *kube.Client) error {
+	if takenOut(r.pod) {
+		if err := r.tryEviction(ctx, client); err != nil {
+			return err
+		}
+	}
+	return annotate(ctx, client, r.pod, map[string]*string{evictableAnnotation: new(readiness(r.pod))})
 }
 
 // takeOut makes the pod unready, once it is sure that the pod can then be evicted.
 func (r request) takeOut(ctx context.Context, client *kube.Client) reply {
 	debits := false
 	if checked := r.again && r.budget == nil || time.Since(r.reserved) <= renewAfter; !checked && !r.force {
-		options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(r.pod.UID)), DryRun: []string{metav1.DryRunAll}}
-		answer := readReply(r.pod.Namespace, client.Evict(ctx, r.pod.Namespace, r.pod.Name, options))
+		answer := readReply(r.pod.Namespace, r.tryEviction(ctx, client))
 		// The pod's own earlier debit may be what has closed the budget.
 		if !answer.accepted && (answer.blocker.kind != byBudget || r.reserved.IsZero()) {
 			return answer

@@ -103,7 +103,7 @@ func (d *drain) remove(object *corev1.Pod) {
 }
 
 func (d *drain) adopt(object *corev1.Pod) *pod {
-	p := &pod{object: object, stop: d.stopOf(object), waitFor: d.rules.waitsFor(object)}
+	p := &pod{object: object, stop: d.stopOf(object), waitFor: d.rules.waitsFor(object) && !d.assists()}
 	var leaves bool
 	p.wave, leaves = d.waveOf(object)
 	switch {

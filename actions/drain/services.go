@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -39,8 +40,8 @@ type service struct {
 
 // endpoint is a ready one. One that is not a pod has its address for a UID.
 type endpoint struct {
-	uid  types.UID
-	name string
+	uid        types.UID
+	name, node string
 	// since is when it turned ready, or zero if that was before the watch began.
 	since time.Time
 }
@@ -78,7 +79,7 @@ func readyIn(slice *discoveryv1.EndpointSlice) (ready []endpoint) {
 			continue
 		}
 		if pod := e.TargetRef; pod != nil && pod.UID != "" {
-			ready = append(ready, endpoint{uid: pod.UID, name: pod.Name})
+			ready = append(ready, endpoint{uid: pod.UID, name: pod.Name, node: *cmp.Or(e.NodeName, new(""))})
 		} else if len(e.Addresses) > 0 {
 			ready = append(ready, endpoint{uid: types.UID(e.Addresses[0])})
 		}
@@ -179,6 +180,20 @@ func (w *serviceWatch) membershipLocked(pod *corev1.Pod, since, now time.Time) (
 		}
 	}
 	return m
+}
+
+// servedFrom reports whether each of the pod's Services has a ready endpoint on one of the chosen nodes.
+func (w *serviceWatch) servedFrom(pod *corev1.Pod, chosen func(node string) bool) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !slices.ContainsFunc(w.byPod[pod.UID], func(name string) bool {
+		for _, other := range w.services[name].ready {
+			if !w.leaving[other.uid] && chosen(other.node) {
+				return false
+			}
+		}
+		return true
+	})
 }
 
 // startLeaving stops other pods from relying on this one. It refuses if another

@@ -159,6 +159,9 @@ func (d *drain) keepsServing(p *pod) bool {
 }
 
 func (d *drain) keepUntil(p *pod, from time.Time) time.Time {
+	if d.assists() {
+		return timeutil.Earlier(from.Add(d.config.KeepServing), p.hold.until)
+	}
 	return timeutil.Earlier(from.Add(d.config.KeepServing), d.schedule.keepUntil(p.wave, p.stop, d.opened[p.wave]))
 }
 

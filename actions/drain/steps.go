@@ -16,6 +16,7 @@ import (
 
 var (
 	errPodGone   = errors.New("the pod is gone")
+	errAbandoned = errors.New("the remover no longer asks for the pod")
 	errDrainOver = errors.New("the drain has stopped")
 )
 
@@ -91,6 +92,9 @@ func (d *drain) awaitsSteps(ctx context.Context, p *pod) bool {
 }
 
 func (d *drain) podDeadline(p *pod) time.Time {
+	if d.assists() {
+		return p.hold.until.Add(-min(p.stop.settling, p.hold.until.Sub(p.hold.since)/2))
+	}
 	return d.schedule.stepsBy(p.wave, p.stop, d.opened[p.wave])
 }
 
@@ -102,7 +106,7 @@ func (d *drain) startSteps(ctx context.Context, p *pod) {
 		return
 	}
 	seen := placement.PodOf(p.object)
-	s.running, s.deadline = len(lists), d.podDeadline(p)
+	s.running, s.deadline = s.running+len(lists), d.podDeadline(p)
 	seen.Deadline = s.deadline
 	ctx, s.stop = context.WithCancelCause(trace.ContextWithSpan(ctx, p.span))
 	for _, list := range lists {

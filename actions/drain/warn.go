@@ -12,7 +12,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/placement"
@@ -65,7 +64,7 @@ func (l leaving) isNewsTo(pod *corev1.Pod) bool {
 func (d *drain) warnPods(ctx context.Context) {
 	warning := sync.OnceValue(func() leaving { return leavingFor(d.call.Current().Event) })
 	for _, p := range d.byUID {
-		if wants, _ := d.wantsWarning(p.object); !wants || d.node.dead() || p.warned == warning() || !warning().isNewsTo(p.object) {
+		if wants, _ := d.wantsWarning(p.object); !wants || d.node.dead() || d.unasked(p) || p.warned == warning() || !warning().isNewsTo(p.object) {
 			continue
 		}
 		object, text := p.object, warning()
@@ -132,19 +131,7 @@ func (j job) unwarn(ctx context.Context) error {
 	return err
 }
 
-// writeWarning goes through the pod's status, by which annotations can be written but no image can be changed.
 func (j job) writeWarning(ctx context.Context, pod *corev1.Pod, text *string) error {
 	defer j.shared.gates.warnings.Wait(ctx, j.call.Event.Deadline)()
-	var patch struct {
-		Metadata struct {
-			UID         types.UID          `json:"uid"`
-			Annotations map[string]*string `json:"annotations"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.UID, patch.Metadata.Annotations = pod.UID, map[string]*string{leavingAnnotation: text}
-	body, _ := json.Marshal(patch) // it holds only strings
-	if _, err := j.deps.Kube.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, "status"); err != nil && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("writing the annotation %s of pod %s: %w", leavingAnnotation, placement.Name(pod), err)
-	}
-	return nil
+	return annotate(ctx, j.deps.Kube, pod, map[string]*string{leavingAnnotation: text})
 }

@@ -22,6 +22,9 @@ drainOnRebalance: false
 # AWS: take the instance out of its load balancers before a default pipeline drains it.
 deregisterLoadBalancers: false
 
+# Protect pods from autoscalers, upgrades and kubectl drain. This adds the controller, and a webhook on evictions that fails open.
+assistDrains: false
+
 # Post each default pipeline's outcome. Set one of the two.
 webhook:
   # The chart keeps it in a Secret.
@@ -91,7 +94,7 @@ agent:
 # The Deployment, which watches a queue or the Nodes. It is installed when it has a source.
 controller:
   replicas: 2
-  # nodeAge, nodeCondition, or further settings for sqs.
+  # nodeAge, nodeCondition, or further settings for sqs and nodeRemoval.
   sources: {}
   pipelines: []
   defaultPipelines: true

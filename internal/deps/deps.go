@@ -29,6 +29,7 @@ type Deps struct {
 	AWS      *awsx.Clients
 	Metadata *metadata.Client
 	Editor   Editor
+	Notices  Notices
 	Reporter Reporter
 	Health   Health
 	// LeaseValid reports whether this controller is sure that it still leads.
@@ -50,6 +51,27 @@ type Editor interface {
 	LiveEvents(node *corev1.Node) []engine.Event
 }
 
+// Server is a source that takes requests. Serve runs on every replica of a controller, whether or not it leads, until ctx ends.
+type Server interface {
+	Serve(ctx context.Context)
+}
+
+// Notices is what a [Server] has in place of an [engine.Sink]. It writes to the Node's record, which the leader follows.
+type Notices interface {
+	// Notify returns once the notice is recorded, with what came of it.
+	Notify(ctx context.Context, node string, event engine.Event) (engine.ReportKind, error)
+	// Preview returns the live run that a notice has or would begin, or nil. The pipeline is nil if the run is not this installation's.
+	Preview(node *corev1.Node, event engine.Event) (run *engine.RunRecord, pipeline *engine.Pipeline, recorded bool)
+}
+
+// Holder is the part of drain.assist that the eviction webhook asks.
+type Holder interface {
+	// Hold notes that a pod's eviction was asked for, and says why it has to wait, or returns "" if it may go ahead.
+	Hold(ctx context.Context, pod *corev1.Pod, node *corev1.Node, run *engine.RunRecord, pipeline *engine.Pipeline) (string, error)
+	// Unmark takes a run's annotations off the node's pods.
+	Unmark(ctx context.Context, node, run string) error
+}
+
 // Change is an edit to a Node that is reverted if the machine stays.
 type Change struct {
 	Cordon bool
@@ -66,6 +88,8 @@ type Reporter interface {
 	PodForced(blocker string)
 	// PodCutShort counts a pod whose grace period was cut, and which used all that was left.
 	PodCutShort()
+	// Eviction counts an answer of the eviction webhook: "allowed", "held" or "error".
+	Eviction(answer string)
 	// Stale counts a notice that a source dropped, as what it announces is over.
 	Stale(event engine.Event)
 	// Cordoned measures the time from the event's notice until now.
@@ -89,6 +113,7 @@ type Discard struct{}
 func (Discard) NodeEvent(engine.Node, string, string, string) {}
 func (Discard) PodEvent(*corev1.Pod, string, string, string)  {}
 func (Discard) PodForced(string)                              {}
+func (Discard) Eviction(string)                               {}
 func (Discard) PodCutShort()                                  {}
 func (Discard) Cordoned(engine.Event)                         {}
 func (Discard) Set(string, error)                             {}

@@ -52,6 +52,11 @@ func (r Resource[T]) Get(ctx context.Context, name string) (*T, error) {
 	return r.one(ctx, "get", name, r.request("GET").Name(name))
 }
 
+// GetCached reads one object from the API server's cache, which is quicker and may lag.
+func (r Resource[T]) GetCached(ctx context.Context, name string) (*T, error) {
+	return r.one(ctx, "get", name, r.request("GET").Name(name).Param("resourceVersion", "0"))
+}
+
 // List reads the objects that the options select.
 func (r Resource[T]) List(ctx context.Context, options metav1.ListOptions) ([]*T, error) {
 	var items []*T
@@ -119,8 +124,20 @@ func (r Resource[T]) Delete(ctx context.Context, name string, options metav1.Del
 
 // Evict asks once for a pod's eviction.
 func (c *Client) Evict(ctx context.Context, namespace, name string, options metav1.DeleteOptions) error {
-	pods := c.Pods(namespace)
-	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, DeleteOptions: &options}
+	return c.evict(ctx, metav1.ObjectMeta{Namespace: namespace, Name: name}, options)
+}
+
+// OwnEviction is the annotation by which the eviction webhook knows an eviction of lastcall's.
+const OwnEviction = "lastcall.dev/own"
+
+// EvictOwn is Evict for a drain of lastcall's, which its eviction webhook does not hold.
+func (c *Client) EvictOwn(ctx context.Context, namespace, name string, options metav1.DeleteOptions) error {
+	return c.evict(ctx, metav1.ObjectMeta{Namespace: namespace, Name: name, Annotations: map[string]string{OwnEviction: "true"}}, options)
+}
+
+func (c *Client) evict(ctx context.Context, pod metav1.ObjectMeta, options metav1.DeleteOptions) error {
+	namespace, name := pod.Namespace, pod.Name
+	pods, eviction := c.Pods(namespace), &policyv1.Eviction{ObjectMeta: pod, DeleteOptions: &options}
 	// The path is in the core group, but the body is of the policy group.
 	request := c.groups[policyv1.SchemeGroupVersion].Post().MaxRetries(0).AbsPath("/api/v1").
 		Namespace(namespace).Resource("pods").Name(name).SubResource("eviction").Body(eviction)

@@ -60,6 +60,8 @@ func Run(ctx context.Context, cache *kube.NodeCache, scan Scan) {
 // differ is false for a heartbeat, which is most of what happens to a Node.
 func differ(a, b *corev1.Node) bool {
 	return a.UID != b.UID || a.Spec.ProviderID != b.Spec.ProviderID || a.Status.NodeInfo.BootID != b.Status.NodeInfo.BootID ||
+		a.Spec.Unschedulable != b.Spec.Unschedulable || !a.DeletionTimestamp.Equal(b.DeletionTimestamp) ||
+		!slices.EqualFunc(a.Spec.Taints, b.Spec.Taints, func(x, y corev1.Taint) bool { return x.MatchTaint(&y) }) ||
 		!maps.Equal(a.Labels, b.Labels) || !maps.Equal(a.Annotations, b.Annotations) ||
 		!slices.EqualFunc(a.Status.Conditions, b.Status.Conditions, func(x, y corev1.NodeCondition) bool {
 			return x.Type == y.Type && x.Status == y.Status && x.Reason == y.Reason && x.LastTransitionTime.Equal(&y.LastTransitionTime)

@@ -55,7 +55,7 @@ func TestReadNamesWhatIsWrong(t *testing.T) {
 	for want, text := range map[string]string{
 		"invalid character":             "oops",
 		"it has no version":             `{}`,
-		"newer lastcall wrote it":       `{"version":2,"undo":7}`,
+		"newer lastcall wrote it":       `{"version":3,"undo":7}`,
 		"it is too large":               change("The group", strings.Repeat("x", 64<<10)),
 		"its id is used twice":          `{"version":1,"runs":[` + run + "," + run + `]}`,
 		"its id is not valid":           change(`"id": "0123`, `"id": "\r\n`),

@@ -123,7 +123,7 @@ func (s *Store) snapshot(node *corev1.Node) reading {
 	if last.node == node {
 		return last
 	}
-	r := reading{node: node, snapshot: engine.Snapshot{Node: NodeOf(node), Version: node.ResourceVersion, Heartbeat: kube.ReadyCondition(node).LastHeartbeatTime.Time}}
+	r := reading{node: node, snapshot: engine.Snapshot{Node: NodeOf(node), Version: node.ResourceVersion, Heartbeat: heartbeat(node)}}
 	text := node.Annotations[Annotation]
 	switch {
 	case text == "":
@@ -139,6 +139,8 @@ func (s *Store) snapshot(node *corev1.Node) reading {
 	s.read[node.Name] = r
 	return r
 }
+
+func heartbeat(node *corev1.Node) time.Time { return kube.ReadyCondition(node).LastHeartbeatTime.Time }
 
 // Confirm implements [engine.Store].
 func (s *Store) Confirm(ctx context.Context, instance string) error {

@@ -144,7 +144,7 @@ func TestOddRecordNeitherStopsADrainNorKeepsTheNode(t *testing.T) {
 
 func TestNewerRecordIsLeftAloneAndTheNodeIsStillDrained(t *testing.T) {
 	onBench(t, func(b *bench) {
-		const newer = `{"version":2,"runs":"in another form"}`
+		const newer = `{"version":3,"runs":"in another form"}`
 		b.operator(annotate(newer))
 		<-b.handler(engine.Controller).Notify(spot())
 		b.pass(time.Minute)

@@ -47,3 +47,7 @@ tests:
   - name: an unhealthy node is drained
     event: node-condition
     expect: {pipeline: node-condition, steps: [cordon, drain]}
+
+  - name: another tool's drain is assisted, and nothing is cordoned
+    event: node-removal
+    expect: {pipeline: assist, steps: [drain.assist]}

@@ -37,7 +37,7 @@ type bench struct {
 	results      results
 }
 
-var scenarioNames = []string{"idle", "imds", "gce", "sqs", "budget", "pods", "storm", "services", "growth", "fleet"}
+var scenarioNames = []string{"idle", "imds", "gce", "sqs", "budget", "pods", "storm", "services", "assist", "growth", "fleet"}
 
 func main() {
 	log.SetFlags(log.Ltime)
@@ -129,6 +129,7 @@ func (b *bench) run(ctx context.Context) error {
 		b.play(ctx, "pods", b.podSteps),
 		b.play(ctx, "storm", b.storm),
 		b.play(ctx, "services", b.servingStorm),
+		b.play(ctx, "assist", b.assist),
 		b.play(ctx, "growth", b.grow),
 		b.play(ctx, "fleet", b.idleController),
 	)

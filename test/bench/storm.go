@@ -65,26 +65,34 @@ func (b *bench) grow(ctx context.Context) error {
 	return nil
 }
 
-// stormTrial has a control plane of its own, so that nobody inherits another's backlog.
-func (b *bench) stormTrial(ctx context.Context, contender string, kind storm) error {
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
-	defer cancel()
+// stormStage has a control plane of its own, so that nobody inherits another's backlog.
+func stormStage(ctx context.Context, kind storm) (*stage, error) {
 	var options lab.ControlPlaneOptions
 	if kind.serving {
 		options.Controllers = []string{"endpointslice", "disruption"}
 	}
 	cp, err := lab.StartControlPlane(ctx, options)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer cp.Close()
 	s, err := newStage(ctx, cp, kind.nodes, lab.NodeSpec{Realistic: true}, fullNode(stopTime))
 	if err == nil && kind.serving {
 		err = s.addServices(ctx)
 	}
 	if err != nil {
+		cp.Close()
+	}
+	return s, err
+}
+
+func (b *bench) stormTrial(ctx context.Context, contender string, kind storm) error {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
+	defer cancel()
+	s, err := stormStage(ctx, kind)
+	if err != nil {
 		return err
 	}
+	defer s.Close()
 	e, err := b.enter(ctx, contender, s, overSQS)
 	if err != nil {
 		return err

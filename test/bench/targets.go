@@ -52,6 +52,10 @@ func judge(r *results, o options) []verdict {
 	never(stormLeft(serving), 0)
 	never(stormMemory(serving), 100)
 
+	atMost(evictionTakes.Name+", ms more with the webhook", r.median(evictionTakes, lastcall)-r.median(evictionTakes, floor), 5)
+	never(assistedStorm(plain, "calls that failed open", "calls"), 0)
+	never(assistedStorm(serving, "calls that failed open", "calls"), 0)
+
 	for i := 1; i < len(o.growth); i++ {
 		small, large := o.growth[i-1], o.growth[i]
 		if large != o.stormNodes {

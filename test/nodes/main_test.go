@@ -51,11 +51,21 @@ type rig struct {
 	*lab.Lab
 	t     *testing.T
 	began time.Time
+	// event is the type whose runs the test looks at.
+	event engine.EventType
+}
+
+// skipIfShort leaves out a case that differs little from another.
+func skipIfShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("not with -short")
+	}
 }
 
 func newRig(t *testing.T) *rig {
 	t.Helper()
-	r := &rig{lab.On(t, cluster.ControlPlane), t, time.Now()}
+	r := &rig{lab.On(t, cluster.ControlPlane), t, time.Now(), engine.SpotInterruption}
 	before := map[*nodelab.Node]int{}
 	for _, node := range []*nodelab.Node{first, second, cluster.Stays} {
 		before[node] = len(node.HandlerLogs())
@@ -146,13 +156,15 @@ func (r *rig) signalAgent(node *nodelab.Node, signal string) {
 	lab.Check(r.t, node.Ctr("tasks", "kill", "--signal", signal, r.agentContainer(node)))
 }
 
-// lastRun returns the run of this test's spot notice, or an empty one.
+// lastRun returns the run of this test's event, or an empty one.
 func (r *rig) lastRun(node *nodelab.Node) (last engine.RunRecord) {
 	r.t.Helper()
-	stored, err := record.Read(r.GetNode(node.Name))
+	current, err := r.Client.Nodes().Get(context.Background(), node.Name)
+	lab.Check(r.t, err)
+	stored, err := record.Read(current)
 	lab.Check(r.t, err)
 	for _, run := range stored.Runs {
-		if run.Event.Type == engine.SpotInterruption && run.Seen.After(r.began) {
+		if run.Event.Type == r.event && run.Seen.After(r.began) {
 			last = run
 		}
 	}

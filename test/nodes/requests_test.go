@@ -121,8 +121,11 @@ func (r *rig) wantNoFailure(tally nodelab.Tally) {
 }
 
 func TestNoRequestFails(t *testing.T) {
-	for _, l := range losses() {
+	for i, l := range losses() {
 		t.Run(l.name, func(t *testing.T) {
+			if i%2 == 1 {
+				skipIfShort(t)
+			}
 			r := newRig(t)
 			r.install("")
 			r.wantNoFailure(r.lose(r.deploy(lab.PodSpec{}, l.minAvailable, l.replicas), l.notice, l.lost))
@@ -160,7 +163,10 @@ func TestPodSettlesForLongerThanItsKubeletLeavesItAlone(t *testing.T) {
 
 // This shows that the tests above can fail. A drain of spread replicas may be lucky, so each has several tries.
 func TestRequestsFailWithoutSettleAndKeepServing(t *testing.T) {
-	for _, l := range losses() {
+	for i, l := range losses() {
+		if testing.Short() && i != 1 {
+			continue
+		}
 		failed := 0
 		for try := 0; try < 5 && failed == 0; try++ {
 			t.Run(l.name, func(t *testing.T) {

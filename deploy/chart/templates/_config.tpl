@@ -66,7 +66,7 @@
 {{- range .steps -}}
   {{- if not .include -}}
     {{- $_ := set $.found "steps" (append $.found.steps .) -}}
-    {{- if eq .uses "drain" -}}
+    {{- if has .uses (list "drain" "drain.assist") -}}
       {{- range (get (.with | default dict) "eachPod" | default list) -}}
         {{- include "lastcall.walk" (dict "steps" .steps "groups" $.groups "found" $.found) -}}
       {{- end -}}

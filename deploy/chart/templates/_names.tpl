@@ -26,3 +26,9 @@ labels:
 {{- $repository := required "set image.repository to where you pushed the image; `make image IMAGE=REGISTRY/lastcall PUSH=true` builds and pushes it" .Values.image.repository -}}
 {{- printf "%s:%v" $repository (.Values.image.tag | default .Chart.AppVersion) | quote -}}
 {{- end -}}
+
+{{/* The port of a source's listen setting. It takes {source, default}. */}}
+{{- define "lastcall.port" -}}
+{{- $port := get .source "listen" | default .default | toString | regexFind ":[0-9]+$" | trimPrefix ":" -}}
+{{- $port | required "a source's listen must end in a port, such as :8090, which the chart gives to its Service" -}}
+{{- end -}}

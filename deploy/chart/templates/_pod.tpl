@@ -87,6 +87,9 @@ spec:
         {{- end }}
       ports:
         - {name: metrics, containerPort: {{ int $v.port }}}
+        {{- with $role.sources.nodeRemoval }}
+        - {name: evictions, containerPort: {{ include "lastcall.port" (dict "source" . "default" ":9747") }}}
+        {{- end }}
       startupProbe:
         httpGet: {path: /healthz, port: metrics}
         periodSeconds: 2

@@ -43,24 +43,31 @@
       {{- if regexMatch "[${]" $namespace -}}
         {{- fail (printf "the chart grants %s its rights in one namespace, so write a plain name instead of %q" $user.uses $namespace) -}}
       {{- end -}}
-      {{- $_ := set $needs $namespace (append (get $needs $namespace | default list) .) -}}
+      {{- $need := dict "resource" .resource "verbs" .verbs "name" (get $with (get . "nameFrom")) -}}
+      {{- $_ := set $needs $namespace (append (get $needs $namespace | default list) $need) -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
 {{- toJson $needs -}}
 {{- end -}}
 
-{{/* One RBAC rule for each resource in a list of {resource, verbs}, as JSON. */}}
+{{/* One RBAC rule for each resource in a list of {resource, verbs, name}, as JSON. */}}
 {{- define "lastcall.rules" -}}
 {{- $verbs := dict -}}
 {{- range . -}}
-  {{- $_ := set $verbs .resource (concat (get $verbs .resource | default list) .verbs | uniq | sortAlpha) -}}
+  {{- $key := print .resource " " (get . "name") -}}
+  {{- $_ := set $verbs $key (concat (get $verbs $key | default list) .verbs | uniq | sortAlpha) -}}
 {{- end -}}
 {{- $rules := list -}}
-{{- range $resource, $granted := $verbs -}}
+{{- range $key, $granted := $verbs -}}
+  {{- $resource := splitList " " $key | first -}}
   {{- $subresource := regexFind "/.*" $resource -}}
   {{- $parts := splitList "." (trimSuffix $subresource $resource) -}}
-  {{- $rules = append $rules (dict "apiGroups" (list (rest $parts | join ".")) "resources" (list (print (first $parts) $subresource)) "verbs" $granted) -}}
+  {{- $rule := dict "apiGroups" (list (rest $parts | join ".")) "resources" (list (print (first $parts) $subresource)) "verbs" $granted -}}
+  {{- with splitList " " $key | last -}}
+    {{- $_ := set $rule "resourceNames" (list .) -}}
+  {{- end -}}
+  {{- $rules = append $rules $rule -}}
 {{- end -}}
 {{- toJson $rules -}}
 {{- end -}}

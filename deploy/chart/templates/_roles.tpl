@@ -22,6 +22,11 @@ Users' text is only ever data here, never a Helm template, so its {{ }} and ${ }
     {{- $_ := set $own "sqs" (set (get $own "sqs" | default dict) $key $value) -}}
   {{- end -}}
 {{- end -}}
+{{- if .Values.assistDrains -}}
+  {{- $_ := set $own "nodeRemoval" (set (get $own "nodeRemoval" | default dict) "webhook" (print (include "lastcall.name" .) "-controller")) -}}
+{{- else if hasKey $own "nodeRemoval" -}}
+  {{- fail "controller.sources.nodeRemoval needs its webhook: set assistDrains to true" -}}
+{{- end -}}
 {{- if $own -}}
   {{- $_ := set $sources "controller" $own -}}
 {{- end -}}
@@ -54,7 +59,7 @@ Users' text is only ever data here, never a Helm template, so its {{ }} and ${ }
   {{- end -}}
 {{- end -}}
 {{- if not .sources -}}
-  {{- fail "there is nothing to install: set agent.enabled, queue.url or controller.sources" -}}
+  {{- fail "there is nothing to install: set agent.enabled, assistDrains, queue.url or controller.sources" -}}
 {{- end -}}
 {{- if gt (len $agent) 1 -}}
   {{- fail (printf "an agent watches one cloud, but preset and agent.sources name %s" (keys $agent | sortAlpha | join " and ")) -}}
@@ -69,7 +74,7 @@ Users' text is only ever data here, never a Helm template, so its {{ }} and ${ }
   {{- fail (printf "queue.url works only on AWS, but preset is %s" $v.preset) -}}
 {{- end -}}
 {{- if and $v.controller.pipelines (not $controller) -}}
-  {{- fail "controller.pipelines would never run: set queue.url or controller.sources" -}}
+  {{- fail "controller.pipelines would never run: set queue.url or controller.sources, or assistDrains" -}}
 {{- end -}}
 {{- if and $v.agent.pipelines (not $v.agent.enabled) -}}
   {{- fail "agent.pipelines would never run, as agent.enabled is false" -}}

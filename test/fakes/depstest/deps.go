@@ -75,7 +75,7 @@ func (s *Seen) Parts() map[string]error {
 	return maps.Clone(s.health)
 }
 
-// Count returns a counter: "forced/BLOCKER", "malformed/SOURCE", "cut short", "stale" or "cordoned".
+// Count returns a counter: "forced/BLOCKER", "eviction/ANSWER", "malformed/SOURCE", "cut short", "stale" or "cordoned".
 func (s *Seen) Count(name string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -103,6 +103,9 @@ func (s *Seen) PodForced(blocker string) { s.locked(func() { s.counts["forced/"+
 
 // PodCutShort implements [deps.Reporter].
 func (s *Seen) PodCutShort() { s.locked(func() { s.counts["cut short"]++ }) }
+
+// Eviction implements [deps.Reporter].
+func (s *Seen) Eviction(answer string) { s.locked(func() { s.counts["eviction/"+answer]++ }) }
 
 // Stale implements [deps.Reporter].
 func (s *Seen) Stale(engine.Event) { s.locked(func() { s.counts["stale"]++ }) }

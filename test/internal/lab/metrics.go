@@ -1,10 +1,12 @@
 package lab
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
@@ -37,4 +39,13 @@ func (m Metrics) Sum(name string, labels ...string) float64 {
 		}
 	}
 	return sum
+}
+
+// Metrics scrapes the API server.
+func (cp *ControlPlane) Metrics(ctx context.Context) (Metrics, error) {
+	text, err := cp.Kubectl(ctx, "", "get", "--raw=/metrics")
+	if err != nil {
+		return nil, err
+	}
+	return parseMetrics(strings.NewReader(text))
 }

@@ -104,16 +104,20 @@ func (cp *ControlPlane) tokenUser(ctx context.Context, namespace, name, boundTo 
 
 // post creates an object of a kind that lastcall has no use for, so that its client lacks it.
 func (cp *ControlPlane) post(ctx context.Context, path, object string, reply any) error {
+	return cp.send(ctx, http.MethodPost, path, "application/json", object, reply)
+}
+
+func (cp *ControlPlane) send(ctx context.Context, method, path, contentType, object string, reply any) error {
 	config := cp.Admin.Config
 	client, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, config.Host+path, bytes.NewBufferString(object))
+	req, err := http.NewRequestWithContext(ctx, method, config.Host+path, bytes.NewBufferString(object))
 	if err != nil {
 		return err
 	}
-	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Content-Type", contentType)
 	resp, err := client.Do(req)
 	if err != nil {
 		return err
@@ -122,9 +126,9 @@ func (cp *ControlPlane) post(ctx context.Context, path, object string, reply any
 	body, err := io.ReadAll(resp.Body)
 	switch {
 	case err != nil:
-		return fmt.Errorf("POST %s: %w", path, err)
+		return fmt.Errorf("%s %s: %w", method, path, err)
 	case resp.StatusCode >= http.StatusMultipleChoices:
-		return fmt.Errorf("POST %s: %s: %s", path, resp.Status, body)
+		return fmt.Errorf("%s %s: %s: %s", method, path, resp.Status, body)
 	case reply == nil:
 		return nil
 	default:

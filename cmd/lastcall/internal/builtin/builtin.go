@@ -21,17 +21,20 @@ import (
 	"github.com/lastcall-dev/lastcall/sources/imds"
 	"github.com/lastcall-dev/lastcall/sources/nodeage"
 	"github.com/lastcall-dev/lastcall/sources/nodecondition"
+	"github.com/lastcall-dev/lastcall/sources/noderemoval"
 	"github.com/lastcall-dev/lastcall/sources/sqs"
 )
 
 // Wire makes them. A new action or source needs one line here.
 func Wire(d *deps.Deps) cli.Builtins {
+	drains, assist, holder := drain.WithAssist(d)
 	return cli.Builtins{
 		Actions: []*engine.Action{
 			node.Cordon(d),
 			node.Taint(d),
 			node.Label(d),
-			drain.New(d),
+			drains,
+			assist,
 			surge.New(d),
 			wait.New(d),
 			capacity.New(d),
@@ -52,6 +55,7 @@ func Wire(d *deps.Deps) cli.Builtins {
 			azure.New(d),
 			nodeage.New(d),
 			nodecondition.New(d),
+			noderemoval.New(d, holder),
 		},
 		Resolve: lifecycle.Resolver(d),
 	}

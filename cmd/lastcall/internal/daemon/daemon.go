@@ -87,6 +87,7 @@ func New(ctx context.Context, base deps.Deps, role engine.Role, version, lease s
 		Role: role, Installation: installation, Store: d.store, DryRun: base.DryRun, Log: base.Log, LeaseValid: base.LeaseValid,
 		Tracer: d.Telemetry.TracerProvider().Tracer("lastcall"), ReuseSpan: tracing.Reuse, Observe: d.Telemetry.Observe,
 	}
+	d.Deps.Notices = record.Notices{Store: d.store, Options: &d.options}
 	return d
 }
 
@@ -138,7 +139,14 @@ func (d *Daemon) Run(ctx context.Context, config *pipelines.Config, resolve func
 		case <-background.Done():
 		}
 	})
+	var servers sync.WaitGroup
+	for _, source := range d.sources {
+		if server, ok := source.(deps.Server); ok {
+			servers.Go(func() { server.Serve(ctx) })
+		}
+	}
 	work(ctx)
+	servers.Wait()
 	d.Deps.Log.Info("stopped")
 	return nil
 }

@@ -35,7 +35,7 @@ func needsOf(config *pipelines.Config, namespace, lease string) []need {
 			}
 			for _, r.verb = range p.Verbs {
 				// What does not exist yet cannot be named.
-				if r.name = ""; user == election && r.verb != "create" {
+				if r.name = setting(settings, p.NameFrom); user == election && r.verb != "create" {
 					r.name = lease
 				}
 				if i := slices.IndexFunc(all, func(n need) bool { return n.right == r }); i < 0 {

@@ -27,6 +27,7 @@ type rule struct {
 	Verbs         []string `yaml:",flow"`
 	If            string   `yaml:",omitempty"`
 	NamespaceFrom string   `yaml:"namespaceFrom,omitempty"`
+	NameFrom      string   `yaml:"nameFrom,omitempty"`
 	PlanOnly      bool     `yaml:"planOnly,omitempty"`
 }
 
@@ -44,7 +45,7 @@ type defaultPipeline struct {
 func rules(permissions ...engine.Permission) (all []rule) {
 	for _, p := range permissions {
 		if p.API == "Kubernetes" {
-			all = append(all, rule{p.Resource, p.Verbs, p.If, p.NamespaceFrom, p.PlanOnly})
+			all = append(all, rule{p.Resource, p.Verbs, p.If, p.NamespaceFrom, p.NameFrom, p.PlanOnly})
 		}
 	}
 	return all

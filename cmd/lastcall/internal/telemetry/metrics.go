@@ -19,13 +19,13 @@ import (
 type metrics struct {
 	registry *prometheus.Registry
 
-	notices, runs, forced, malformed         *prometheus.CounterVec
-	runTime, stepTime, toCordon, timeToSpare *prometheus.HistogramVec
-	healthy                                  *prometheus.GaugeVec
-	eventsDropped, cutShort                  prometheus.Counter
-	leader                                   prometheus.Gauge
-	runStates                                *runStates
-	names                                    vocabulary
+	notices, runs, forced, malformed, evictions *prometheus.CounterVec
+	runTime, stepTime, toCordon, timeToSpare    *prometheus.HistogramVec
+	healthy                                     *prometheus.GaugeVec
+	eventsDropped, cutShort                     prometheus.Counter
+	leader                                      prometheus.Gauge
+	runStates                                   *runStates
+	names                                       vocabulary
 }
 
 func newMetrics(o Options) *metrics {
@@ -48,6 +48,7 @@ func newMetrics(o Options) *metrics {
 	m.runs = counter("runs_total", "Runs finished, by outcome.", "pipeline", "outcome", "drill")
 	m.forced = counter("pods_forced_total", "Pods deleted past what blocked their eviction.", "blocker")
 	m.cutShort = counter("pods_cut_short_total", "Pods whose grace period was cut, and which used all that was left.").WithLabelValues()
+	m.evictions = counter("evictions_reviewed_total", "Evictions that the webhook allowed, held, or allowed because of an error.", "answer")
 	m.malformed = counter("malformed_total", "Replies and messages that a source could not understand.", "source")
 	m.eventsDropped = counter("kubernetes_events_dropped_total", "Kubernetes Events that could not be written.").WithLabelValues()
 	m.runTime = histogram("run_duration_seconds", "How long runs took, drills aside.", work, "pipeline")
@@ -90,6 +91,9 @@ func (m *metrics) PodForced(blocker string) { m.forced.WithLabelValues(m.names.a
 
 // PodCutShort implements [deps.Reporter].
 func (m *metrics) PodCutShort() { m.cutShort.Inc() }
+
+// Eviction implements [deps.Reporter].
+func (m *metrics) Eviction(answer string) { m.evictions.WithLabelValues(answer).Inc() }
 
 // Stale implements [deps.Reporter].
 func (m *metrics) Stale(event engine.Event) {

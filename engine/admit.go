@@ -1,0 +1,31 @@
+package engine
+
+import (
+	"slices"
+	"time"
+)
+
+// Admit returns a Node's record with a notice entered, as an Engine with these options would enter it, and the
+// notice's run if it has one. It is for a replica that may not lead: once the record is stored, the leader takes the run up.
+func (o Options) Admit(base Snapshot, event Event, now time.Time) (Record, *RunRecord, ReportKind) {
+	f := facts{policy: new(o.policy()), Snapshot: base, presence: nodePresent, now: now}
+	event.NoticeTime, event.Deadline = event.NoticeTime.UTC(), event.Deadline.UTC()
+	n, next := &noticed{event: event, at: now.UTC(), stale: f.aliveAfter(event.offBy())}, base.Record.clone()
+	n.pipeline, _ = f.match(n.visible())
+	n.applyTo(&next, f.policy)
+	return next, next.Run(n.run), n.result
+}
+
+// Scope is what the steps of a recorded run of this pipeline see.
+func (p *Pipeline) Scope(run *RunRecord, node Node) Scope {
+	return facts{policy: &policy{}, Snapshot: Snapshot{Node: node}}.scope(run, p)
+}
+
+func (o Options) policy() policy { return policy{o.Role, o.Installation, o.Pipelines, o.DryRun} }
+
+// Shows reports whether the record has a notice that its source has yet to report as gone.
+func (r *Record) Shows(source string, eventType EventType) bool {
+	return slices.ContainsFunc(r.Runs, func(run RunRecord) bool {
+		return run.Event.Type == eventType && !run.Event.Drill && slices.ContainsFunc(run.Notices, func(n Notice) bool { return n.Source == source && !n.Cleared })
+	})
+}

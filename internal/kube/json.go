@@ -1,0 +1,54 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+)
+
+// Objects reaches cluster-scoped objects as JSON, through a struct with only the fields
+// that matter. It is for custom resources, and for kinds whose packages are not worth linking.
+type Objects[T any] struct {
+	Client *Client
+	// Path is such as /apis/GROUP/VERSION/RESOURCE.
+	Path string
+}
+
+// Get reads one object.
+func (o Objects[T]) Get(ctx context.Context, name string) (*T, error) {
+	out := new(T)
+	return out, o.do(ctx, o.request(http.MethodGet, name), out)
+}
+
+// Patch changes one object.
+func (o Objects[T]) Patch(ctx context.Context, name string, kind types.PatchType, patch *T) error {
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	return o.do(ctx, o.request(http.MethodPatch, name).SetHeader("Content-Type", string(kind)).Param("fieldManager", FieldManager).Body(body), nil)
+}
+
+func (o Objects[T]) request(verb, name string) *rest.Request {
+	return o.Client.groups[corev1.SchemeGroupVersion].Verb(verb).MaxRetries(0).AbsPath(o.Path, name).SetHeader("Accept", runtime.ContentTypeJSON)
+}
+
+func (o Objects[T]) do(ctx context.Context, request *rest.Request, into any) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	result := request.Do(ctx)
+	body, _ := result.Raw() // Error has the same, with the server's own words
+	if err := result.Error(); err != nil || into == nil {
+		return err
+	}
+	if err := json.Unmarshal(body, into); err != nil {
+		return fmt.Errorf("reading the answer from %s: %w", o.Path, err)
+	}
+	return nil
+}

@@ -1,0 +1,62 @@
+package record
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall-dev/lastcall/engine"
+)
+
+// Notices is the deps.Notices of a store. The options are the engine's, and are complete before any source runs.
+type Notices struct {
+	Store   *Store
+	Options *engine.Options
+}
+
+var errUnchanged = errors.New("the record says so already")
+
+// Preview implements deps.Notices.
+func (n Notices) Preview(node *corev1.Node, event engine.Event) (run *engine.RunRecord, pipeline *engine.Pipeline, recorded bool) {
+	_, run, result := n.Options.Admit(n.Store.snapshot(node).snapshot, event, time.Now())
+	if run == nil || !run.Live() {
+		return nil, nil, false
+	}
+	if i := slices.IndexFunc(n.Options.Pipelines, func(p *engine.Pipeline) bool { return p.Name == run.Pipeline }); i >= 0 && run.Installation == n.Options.Installation {
+		pipeline = n.Options.Pipelines[i]
+	}
+	return run, pipeline, result != engine.EventAccepted
+}
+
+// Notify implements deps.Notices.
+func (n Notices) Notify(ctx context.Context, name string, event engine.Event) (engine.ReportKind, error) {
+	report := engine.Report{Scope: engine.Scope{Event: event}}
+	err := n.amend(ctx, name, func(node *corev1.Node, record engine.Record) (next engine.Record) {
+		report.Node = NodeOf(node)
+		next, _, report.Kind = n.Options.Admit(engine.Snapshot{Node: report.Node, Record: record, Heartbeat: heartbeat(node)}, event, time.Now())
+		return next
+	})
+	if err == nil && n.Options.Observe != nil {
+		n.Options.Observe(ctx, report)
+	}
+	return report.Kind, err
+}
+
+func (n Notices) amend(ctx context.Context, name string, change func(*corev1.Node, engine.Record) engine.Record) error {
+	err := n.Store.Amend(ctx, name, func(node *corev1.Node, record *engine.Record) error {
+		next := change(node, *record)
+		if n.Options.DryRun || reflect.DeepEqual(next.Runs, record.Runs) {
+			return errUnchanged
+		}
+		*record = next
+		return nil
+	})
+	if errors.Is(err, errUnchanged) {
+		return nil
+	}
+	return err
+}

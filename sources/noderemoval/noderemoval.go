@@ -1,0 +1,103 @@
+// Package noderemoval is the source for nodes that something else removes: an
+// autoscaler, an upgrade or kubectl drain. It serves the webhook on their evictions.
+package noderemoval
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/nodescan"
+	"github.com/lastcall-dev/lastcall/internal/serve"
+)
+
+const (
+	name = "nodeRemoval"
+	part = "source/" + name
+)
+
+type config struct {
+	NodeSelector        string        `json:"nodeSelector" format:"selector" doc:"The nodes to watch. All if unset."`
+	Webhook             string        `json:"webhook" default:"lastcall" doc:"The ValidatingWebhookConfiguration that sends evictions here. lastcall fills in its caBundle and its path."`
+	Listen              string        `json:"listen" default:":9747" doc:"The address of the webhook."`
+	CertificateLifetime time.Duration `json:"certificateLifetime" default:"30d" doc:"How long each replica's certificate is valid. It is renewed after half of that."`
+}
+
+// New returns the nodeRemoval source, whose webhook asks the holder.
+func New(d *deps.Deps, holder deps.Holder) *engine.SourceType {
+	return engine.DefineSource(engine.SourceDefinition[config]{
+		Name:    name,
+		Summary: "Raises an event when an autoscaler marks a node for removal, or something asks for an eviction on a cordoned node.",
+		Doc: "The event is withdrawn when the mark or the cordon goes. Its attribute `remover` is `cluster-autoscaler`, `karpenter`, `kured` or `drain`, " +
+			"and it has a deadline only under Karpenter's `terminationGracePeriod`. Every replica serves the eviction webhook of `drain.assist`.",
+		Role:   engine.Controller,
+		Events: []engine.EventType{engine.NodeRemoval},
+		Permissions: []engine.Permission{
+			kube.Allow("pods", "get", "list"),
+			kube.Allow("nodeclaims.karpenter.sh", "get"),
+			{API: "Kubernetes", Resource: "validatingwebhookconfigurations.admissionregistration.k8s.io", Verbs: []string{"get", "patch"}, NameFrom: "webhook"},
+		},
+		Validate: config.validate,
+		Sample: func(_ config, event *engine.Event, _ engine.Node) {
+			event.Attributes["remover"] = byDrain
+			if event.Effect == "" {
+				event.Effect = effects[byDrain]
+			}
+		},
+		Open: func(c config) (engine.Source, error) {
+			selector, err := nodescan.Selector(c.NodeSelector)
+			return &source{config: c, deps: d, holder: holder, selector: selector, registration: &registration{deps: d, config: c}}, err
+		},
+	})
+}
+
+func (c config) validate() error {
+	_, err := nodescan.Selector(c.NodeSelector)
+	faults := []error{err, serve.CheckAddress(c.Listen)}
+	if len(validation.IsDNS1123Subdomain(c.Webhook)) > 0 {
+		faults = append(faults, engine.Invalid("webhook", "%q cannot be the name of a ValidatingWebhookConfiguration", c.Webhook))
+	}
+	if c.CertificateLifetime < 10*time.Second {
+		faults = append(faults, engine.Invalid("certificateLifetime", "must be at least 10s"))
+	}
+	return errors.Join(faults...)
+}
+
+type source struct {
+	config
+	deps         *deps.Deps
+	holder       deps.Holder
+	selector     labels.Selector
+	registration *registration
+	// recording lets the evictions of one node share a write.
+	recording singleflight.Group
+}
+
+func (s *source) Check(ctx context.Context) error {
+	return errors.Join(nodescan.Check(ctx, name, s.deps.Kube, s.selector), s.registration.check(ctx))
+}
+
+func (s *source) Run(ctx context.Context, sink engine.Sink) {
+	w := &watcher{source: s, sink: sink, unmarked: map[string]time.Time{}}
+	nodescan.Run(ctx, s.deps.Nodes, func(nodes []*corev1.Node) time.Time { return w.scan(ctx, nodes) })
+}
+
+// Serve implements [deps.Server]. A dry run registers no certificate, so the API server cannot call it.
+func (s *source) Serve(ctx context.Context) {
+	if s.deps.DryRun {
+		return
+	}
+	var registering sync.WaitGroup
+	registering.Go(func() { s.registration.keep(ctx) })
+	serve.Until(ctx, s.deps, part, s.Listen, s.registration.tls(), s)
+	registering.Wait()
+}

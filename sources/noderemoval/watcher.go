@@ -1,0 +1,145 @@
+package noderemoval
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/nodescan"
+	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/internal/record"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
+)
+
+// The removers that are known by their cordon.
+const (
+	byKured = "kured"
+	byDrain = "drain"
+)
+
+const (
+	// kuredReboot is also set while kured waits for its turn, so it counts only with a cordon.
+	kuredReboot = "weave.works/kured-reboot-in-progress"
+	// karpenterDeadline is on a NodeClaim that is being deleted. Karpenter sets it within claimLag of the Node's deletion.
+	karpenterDeadline = "karpenter.sh/nodeclaim-termination-timestamp"
+	claimLag          = 10 * time.Second
+	// unmarkFor is how long after a run its annotations are looked for, in case the leader has changed.
+	unmarkFor = 10 * time.Minute
+	// callPatience keeps one call from holding up the scan of the other Nodes.
+	callPatience = 2 * time.Second
+)
+
+var effects = map[string]engine.Effect{
+	placement.ClusterAutoscaler: engine.EffectTerminate, placement.Karpenter: engine.EffectTerminate, byKured: engine.EffectReboot, byDrain: engine.EffectNone,
+}
+
+// removal returns a node's event, if it is being removed. A cordon counts only once an eviction was asked for, and lastcall's own never does.
+func (s *source) removal(node *corev1.Node, evicting bool) (engine.Event, bool) {
+	remover := placement.Autoscaler(node)
+	if remover == "" && node.Spec.Unschedulable {
+		switch by := kube.CordonedBy(node); {
+		case slices.Equal(by, []string{kube.FieldManager}):
+		case node.Annotations[kuredReboot] != "", evicting && slices.Contains(by, byKured):
+			remover = byKured
+		case evicting:
+			remover = byDrain
+		}
+	}
+	if remover == "" || !s.selector.Matches(labels.Set(node.Labels)) {
+		return engine.Event{}, false
+	}
+	event := nodescan.Event(name, engine.NodeRemoval, node)
+	event.Effect, event.Attributes, event.Description = effects[remover], map[string]string{"remover": remover}, remover+" is draining the node"
+	if remover == byDrain {
+		event.Description = "the node is being drained"
+	}
+	return event, true
+}
+
+// watcher is one term's view of the removals.
+type watcher struct {
+	*source
+	sink engine.Sink
+	// reported has the Nodes with an event, and its deadline once that has been looked up.
+	reported map[types.UID]*time.Time
+	// unmarked has the runs whose annotations are gone, and when each had finished.
+	unmarked map[string]time.Time
+}
+
+func (w *watcher) scan(ctx context.Context, nodes []*corev1.Node) (again time.Time) {
+	before, unmarked, soon := w.reported, w.unmarked, time.Now().Add(time.Second)
+	w.reported, w.unmarked = map[types.UID]*time.Time{}, map[string]time.Time{}
+	for _, node := range nodes {
+		var stored engine.Record
+		if strings.Contains(node.Annotations[record.Annotation], string(engine.NodeRemoval)) && w.selector.Matches(labels.Set(node.Labels)) {
+			stored, _ = record.Read(node) // the store reports a record that cannot be read
+		}
+		recorded := stored.Shows(name, engine.NodeRemoval)
+		deadline, was := before[node.UID]
+		if event, is := w.removal(node, recorded); is {
+			if deadline == nil && node.DeletionTimestamp != nil {
+				if deadline = w.deadlineOf(ctx, node); deadline == nil {
+					again = soon
+				}
+			}
+			if w.reported[node.UID] = deadline; deadline != nil {
+				event.Deadline = *deadline
+			}
+			w.sink.Report(name, event.InstanceID, event.Type, []engine.Event{event})
+		} else if was || recorded {
+			w.sink.Report(name, kube.InstanceOf(node).ID, engine.NodeRemoval, nil)
+			// A notice from a replica whose clock is ahead cannot be withdrawn just yet.
+			again = timeutil.Earlier(again, soon.Add(4*time.Second))
+		}
+		for _, run := range stored.Runs {
+			over := run.Progress.Finished
+			if run.Event.Type != engine.NodeRemoval || over.IsZero() || time.Since(over) > unmarkFor || w.deps.DryRun {
+				continue
+			}
+			if unmarked[run.ID].Equal(over) || w.unmark(ctx, node, run.ID) {
+				w.unmarked[run.ID] = over
+			} else {
+				again = timeutil.Earlier(again, soon.Add(4*time.Second))
+			}
+		}
+	}
+	return again
+}
+
+func (w *watcher) unmark(ctx context.Context, node *corev1.Node, run string) bool {
+	ctx, cancel := context.WithTimeout(ctx, callPatience)
+	defer cancel()
+	err := w.holder.Unmark(ctx, node.Name, run)
+	if err != nil {
+		w.deps.Log.Debug("cannot take the annotations off a node's pods yet", "node", node.Name, "error", err)
+	}
+	return err == nil
+}
+
+// deadlineOf reads when Karpenter takes a Node that it is deleting. It is zero if there is no such time, and nil if that is not known yet.
+func (w *watcher) deadlineOf(ctx context.Context, node *corev1.Node) *time.Time {
+	owner := slices.IndexFunc(node.OwnerReferences, func(o metav1.OwnerReference) bool { return o.Kind == "NodeClaim" })
+	if owner < 0 {
+		return &time.Time{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, callPatience)
+	defer cancel()
+	claim, err := kube.Objects[metav1.PartialObjectMetadata]{Client: w.deps.Kube, Path: "/apis/karpenter.sh/v1/nodeclaims"}.Get(ctx, node.OwnerReferences[owner].Name)
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+		return nil
+	}
+	deadline, err := time.Parse(time.RFC3339, claim.Annotations[karpenterDeadline])
+	if err != nil && time.Since(node.DeletionTimestamp.Time) < claimLag {
+		return nil
+	}
+	return &deadline
+}

@@ -1,0 +1,150 @@
+package noderemoval
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/kube"
+	"github.com/lastcall-dev/lastcall/internal/placement"
+	"golang.org/x/sync/singleflight"
+)
+
+const (
+	largestReview = 256 << 10
+	// answerWithin is under the 5 s for which the chart has the API server wait.
+	answerWithin = 4 * time.Second
+)
+
+// review is as much of an AdmissionReview as an eviction needs.
+type review struct {
+	metav1.TypeMeta
+	Request  *reviewRequest  `json:"request,omitempty"`
+	Response *reviewResponse `json:"response,omitempty"`
+}
+
+type reviewRequest struct {
+	UID, Namespace, Name, SubResource string
+	DryRun                            bool
+	Object                            policyv1.Eviction
+}
+
+type reviewResponse struct {
+	UID     string         `json:"uid"`
+	Allowed bool           `json:"allowed"`
+	Status  *metav1.Status `json:"status,omitempty"`
+}
+
+func (s *source) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if !s.registration.knows(r.URL.Path) {
+		http.Error(w, "only the API server may call this webhook", http.StatusUnauthorized)
+		return
+	}
+	var asked review
+	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, largestReview)).Decode(&asked)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		http.Error(w, fmt.Sprintf("a review may have %d bytes at most", largestReview), http.StatusRequestEntityTooLarge)
+		return
+	}
+	if err != nil || asked.Request == nil || asked.Request.UID == "" {
+		s.deps.Health.Malformed(name)
+		http.Error(w, "the body is not an AdmissionReview with a request", http.StatusBadRequest)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(review{TypeMeta: asked.TypeMeta, Response: s.answer(r.Context(), asked.Request)}) // the API server goes on without it
+}
+
+// answer allows an eviction whenever it cannot tell that it should wait.
+func (s *source) answer(ctx context.Context, r *reviewRequest) *reviewResponse {
+	ctx, cancel := context.WithTimeout(ctx, answerWithin)
+	defer cancel()
+	switch why, err := s.hold(ctx, r); {
+	case err != nil:
+		s.deps.Log.Warn("an eviction goes ahead unassisted", "pod", r.Namespace+"/"+r.Name, "error", err)
+		s.deps.Reporter.Eviction("error")
+	case why == "":
+		s.deps.Reporter.Eviction("allowed")
+	default:
+		s.deps.Reporter.Eviction("held")
+		return &reviewResponse{UID: r.UID, Status: &metav1.Status{Code: http.StatusTooManyRequests, Reason: metav1.StatusReasonTooManyRequests, Message: why}}
+	}
+	return &reviewResponse{UID: r.UID, Allowed: true}
+}
+
+// hold says why an eviction has to wait, and begins the node's removal if it is the first.
+func (s *source) hold(ctx context.Context, r *reviewRequest) (string, error) {
+	pod, err := s.evicted(ctx, r)
+	if pod == nil {
+		return "", err
+	}
+	node := s.deps.Nodes.Get(pod.Spec.NodeName)
+	// A remover's first eviction may overtake the news of its cordon.
+	if node == nil || !placement.Closed(node) {
+		if node, err = s.deps.Nodes.Reread(ctx, pod.Spec.NodeName); node == nil {
+			return "", err
+		}
+	}
+	event, removing := s.removal(node, true)
+	if !removing {
+		return "", nil
+	}
+	run, pipeline, recorded := s.deps.Notices.Preview(node, event)
+	if pipeline == nil {
+		return "", nil
+	}
+	var recording <-chan singleflight.Result
+	if !recorded {
+		recording = s.record(ctx, node.Name, event)
+	}
+	why, err := s.holder.Hold(ctx, pod, node, run, pipeline)
+	if why == "" || recorded {
+		return why, err
+	}
+	select {
+	case result := <-recording:
+		return why, result.Err
+	case <-ctx.Done():
+		// The write goes on, and the pod's hold is bounded whatever comes of it.
+		return why, nil
+	}
+}
+
+// evicted returns the running pod that a request would really evict, unless the request is lastcall's own.
+func (s *source) evicted(ctx context.Context, r *reviewRequest) (*corev1.Pod, error) {
+	options := r.Object.DeleteOptions
+	// kubectl drain --dry-run=server says so only in the options.
+	if r.SubResource != "eviction" || r.DryRun || options != nil && len(options.DryRun) > 0 || r.Object.Annotations[kube.OwnEviction] != "" {
+		return nil, nil
+	}
+	pod, err := s.deps.Kube.Pods(r.Namespace).GetCached(ctx, r.Name)
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("reading the pod: %w", err)
+	case pod.Spec.NodeName == "" || !placement.Active(pod):
+		return nil, nil
+	case options != nil && options.Preconditions != nil && options.Preconditions.UID != nil && *options.Preconditions.UID != pod.UID:
+		return nil, nil
+	}
+	return pod, nil
+}
+
+// record outlasts the request, so that a pod which needs nothing does not wait for it.
+func (s *source) record(ctx context.Context, node string, event engine.Event) <-chan singleflight.Result {
+	return s.recording.DoChan(node, func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+		defer cancel()
+		return s.deps.Notices.Notify(ctx, node, event)
+	})
+}
