@@ -4,6 +4,9 @@ export PATH := $(PATH):$(TOOLS)
 # Generators and linters give results that depend on their version, so ours come first.
 PINNED := PATH="$(TOOLS):$$PATH"
 
+# Each setting of cgo compiles every dependency again, so only the race detector has it on.
+export CGO_ENABLED := 0
+
 PKG ?= ./...
 ARGS ?=
 
@@ -14,7 +17,7 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/lastcall
-	CGO_ENABLED=0 go build -o bin/lastcall ./cmd/lastcall
+	go build -o bin/lastcall ./cmd/lastcall
 
 tools: ## Install every program that tests and linters use into .tools/
 	@hack/tools.sh

@@ -25,9 +25,10 @@ fi
 
 # Tests mostly wait, so more of them run at once than a small machine has cores.
 # Cached results would not notice a changed binary or tool, hence -count=1.
+# What the tests build shares its compiled packages with the linters and the real nodes.
 export LASTCALL_SKIP_LOG=$scratch/skipped
 status=0
-run() { go test ${race[@]+"${race[@]}"} -count=1 -parallel "${TEST_PARALLEL:-6}" -timeout 20m "$@" | tee -a "$scratch/output" || status=$?; }
+run() { go test ${race[@]+"${race[@]}"} -exec 'env CGO_ENABLED=0' -count=1 -parallel "${TEST_PARALLEL:-6}" -timeout 20m "$@" | tee -a "$scratch/output" || status=$?; }
 
 if [[ ${1:-} == ./... ]]; then
   shift

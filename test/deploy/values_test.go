@@ -208,3 +208,23 @@ func TestWithAQueueTheAgentLeavesScaleInsToTheController(t *testing.T) {
 		t.Errorf("the agent has:\n%s", config)
 	}
 }
+
+func TestWebhookIsInstalledOnlyWithAssistDrains(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]bool{
+		"": false, `queue: {url: "https://sqs.test/1/q"}`: false, "{assistDrains: true, dryRun: true}": false, "{assistDrains: true, agent: {enabled: false}}": true,
+	} {
+		rendered := render(t, values)
+		for _, kind := range []string{"ValidatingWebhookConfiguration", "Service"} {
+			if _, got := rendered.find(kind, ""); got != want {
+				t.Errorf("with the values %q, a %s: %t", values, kind, got)
+			}
+		}
+		role, _ := rendered.find("ClusterRole", "controller")
+		for _, rule := range role.Rules {
+			if rule.Resources[0] == "validatingwebhookconfigurations" && !slices.Equal(rule.ResourceNames, []string{"lastcall-controller"}) {
+				t.Errorf("the controller has the rule %+v", rule)
+			}
+		}
+	}
+}

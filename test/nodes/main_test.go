@@ -157,11 +157,16 @@ func (r *rig) signalAgent(node *nodelab.Node, signal string) {
 }
 
 // lastRun returns the run of this test's event, or an empty one.
-func (r *rig) lastRun(node *nodelab.Node) (last engine.RunRecord) {
+func (r *rig) lastRun(node *nodelab.Node) engine.RunRecord {
 	r.t.Helper()
 	current, err := r.Client.Nodes().Get(context.Background(), node.Name)
 	lab.Check(r.t, err)
-	stored, err := record.Read(current)
+	return r.lastRunOn(current)
+}
+
+func (r *rig) lastRunOn(node *corev1.Node) (last engine.RunRecord) {
+	r.t.Helper()
+	stored, err := record.Read(node)
 	lab.Check(r.t, err)
 	for _, run := range stored.Runs {
 		if run.Event.Type == r.event && run.Seen.After(r.began) {

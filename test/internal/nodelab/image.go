@@ -56,7 +56,7 @@ func buildImages(dir string) error {
 
 func buildStatic(pkg string) (string, error) {
 	program := filepath.Join(lab.Root(), ".tools", "build", "static", filepath.Base(pkg))
-	build := exec.Command("go", "build", "-buildvcs=false", "-trimpath", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", program, pkg)
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program, pkg)
 	build.Dir, build.Env = lab.Root(), append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", pkg, err, output)
