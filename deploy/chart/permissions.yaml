@@ -44,6 +44,21 @@ actions:
     - resource: deployments.apps
       verbs: [list]
       planOnly: true
+  drain.assist:
+    - resource: pods
+      verbs: [get, list, watch]
+    - resource: pods/eviction
+      verbs: [create]
+    - resource: pods/status
+      verbs: [patch]
+    - resource: poddisruptionbudgets.policy
+      verbs: [get, list, watch]
+    - resource: poddisruptionbudgets.policy/status
+      verbs: [patch]
+    - resource: services
+      verbs: [get]
+    - resource: endpointslices.discovery.k8s.io
+      verbs: [list, watch]
   elb.deregister:
     - resource: pods
       verbs: [list]
@@ -87,6 +102,14 @@ sources:
   imds: []
   nodeAge: []
   nodeCondition: []
+  nodeRemoval:
+    - resource: pods
+      verbs: [get, list]
+    - resource: nodeclaims.karpenter.sh
+      verbs: [get]
+    - resource: validatingwebhookconfigurations.admissionregistration.k8s.io
+      verbs: [get, patch]
+      nameFrom: webhook
   sqs: []
 roles:
   agent:
@@ -97,6 +120,7 @@ roles:
     - sqs
     - nodeAge
     - nodeCondition
+    - nodeRemoval
 defaults:
   azure:
     - name: spot
@@ -137,6 +161,10 @@ defaults:
     - name: node-condition
       events: [node-condition]
       steps: [{uses: cordon}, {uses: drain}]
+  nodeRemoval:
+    - name: assist
+      events: [node-removal]
+      steps: [{uses: drain.assist}]
   sqs:
     - name: spot
       events: [spot-interruption]
