@@ -145,7 +145,8 @@ func (r *registration) register(ctx context.Context) error {
 	}
 	hasSecret := hasSecret(path)
 	if !hasSecret {
-		path = *cmp.Or(r.path.Load(), new(pathPrefix+rand.Text()))
+		// Each segment of a Service's path has to be a DNS name.
+		path = *cmp.Or(r.path.Load(), new(pathPrefix+strings.ToLower(rand.Text())))
 		client.setPath(path)
 	}
 	if newest != r.newest || !hasSecret {
