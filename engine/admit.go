@@ -3,14 +3,15 @@ package engine
 import (
 	"slices"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // Admit returns a Node's record with a notice entered, as an Engine with these options would enter it, and the
 // notice's run if it has one. It is for a replica that may not lead: once the record is stored, the leader takes the run up.
 func (o Options) Admit(base Snapshot, event Event, now time.Time) (Record, *RunRecord, ReportKind) {
 	f := facts{policy: new(o.policy()), Snapshot: base, presence: nodePresent, now: now}
-	event.NoticeTime, event.Deadline = event.NoticeTime.UTC(), event.Deadline.UTC()
-	n, next := &noticed{event: event, at: now.UTC(), stale: f.aliveAfter(event.offBy())}, base.Record.clone()
+	n, next := &noticed{event: f.complete(event), at: now.UTC(), stale: f.aliveAfter(event.offBy())}, base.Record.clone()
 	n.pipeline, _ = f.match(n.visible())
 	n.applyTo(&next, f.policy)
 	return next, next.Run(n.run), n.result
@@ -21,7 +22,20 @@ func (p *Pipeline) Scope(run *RunRecord, node Node) Scope {
 	return facts{policy: &policy{}, Snapshot: Snapshot{Node: node}}.scope(run, p)
 }
 
-func (o Options) policy() policy { return policy{o.Role, o.Installation, o.Pipelines, o.DryRun} }
+func (o Options) policy() policy {
+	return policy{o.Role, o.Installation, o.Pipelines, o.EventTypes, o.DryRun}
+}
+
+// Withdraw returns the record less the chosen notices of a source, as they stand. If they may come again, that begins a new run.
+func (r *Record) Withdraw(source string, eventType EventType, chosen func(id string) bool, mayComeAgain bool, now time.Time) Record {
+	next := r.clone()
+	for _, run := range r.Runs {
+		// The replica that recorded it may have a clock that is ahead.
+		now = timeutil.Later(now, run.Seen)
+	}
+	next.withdraw(eventType, now.UTC(), mayComeAgain, func(_ *RunRecord, n Notice) bool { return n.Source == source && chosen(n.ID) })
+	return next
+}
 
 // Shows reports whether the record has a notice that its source has yet to report as gone.
 func (r *Record) Shows(source string, eventType EventType) bool {

@@ -136,7 +136,7 @@ type adopted struct {
 
 func (c adopted) applyTo(r *Record, p *policy) {
 	if run := r.Run(c.run); run != nil && run.Owner == c.from && run.Progress.Revision == c.revision {
-		run.Owner, run.Installation, run.Pipeline = p.role, p.installation, c.pipeline
+		run.Owner, run.Installation, run.Pipeline, run.Event = p.role, p.installation, c.pipeline, p.complete(run.Event)
 	}
 }
 

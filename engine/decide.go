@@ -16,6 +16,7 @@ type policy struct {
 	role         Role
 	installation string
 	pipelines    []*Pipeline
+	eventTypes   map[EventType]Effect
 	dryRun       bool
 }
 
@@ -30,7 +31,20 @@ type facts struct {
 
 // owns reports whether a run is this process's to take.
 func (p *policy) owns(run *RunRecord) bool {
-	return run.Owner == p.role && !p.ofOtherInstallation(run) && run.understood()
+	return run.Owner == p.role && !p.ofOtherInstallation(run) && p.understands(run)
+}
+
+// understands is false if the run has words of a later release, or a type that the configuration does not declare. Such a run is kept, and never taken up.
+func (p *policy) understands(run *RunRecord) bool {
+	_, declared := p.eventTypes[run.Event.Type]
+	return (declared || run.Event.Type.Properties().eventType != "") && run.Progress.understood()
+}
+
+// complete gives an event the usual effect of its type, if it names none.
+func (p *policy) complete(event Event) Event {
+	event.Effect = cmp.Or(event.Effect, p.eventTypes[event.Type], event.Type.Properties().Effect)
+	event.NoticeTime, event.Deadline = event.NoticeTime.UTC(), event.Deadline.UTC()
+	return event
 }
 
 func (p *policy) ofOtherInstallation(run *RunRecord) bool {
@@ -45,7 +59,7 @@ func (p *policy) pipeline(name string) *Pipeline {
 }
 
 func (f facts) match(event Event) (*Pipeline, []Mismatch) {
-	return Match(f.pipelines, Scope{Event: event, Node: f.Node, Run: RunInfo{DryRun: f.dryRun}})
+	return Match(f.pipelines, Scope{Event: f.complete(event), Node: f.Node, Run: RunInfo{DryRun: f.dryRun}})
 }
 
 // pipelineFor finds the recorded pipeline, or else one that matches: the configuration may have changed.
@@ -168,7 +182,7 @@ func (p *policy) destructiveStep(run *RunRecord, chosen func(*Step, Outcome) boo
 // has died, or a run that another installation has left waiting until its deadline is near.
 func (f facts) adoptable(run *RunRecord) (p *Pipeline, from time.Time) {
 	switch {
-	case run.finished() || !run.understood():
+	case run.finished() || !f.understands(run):
 	case run.Owner == "":
 		if run.Live() && (run.For == "" || run.For == f.role) {
 			p = f.pipelineFor(run)

@@ -18,6 +18,8 @@ type Options struct {
 	Role      Role
 	Pipelines []*Pipeline
 	Store     Store
+	// EventTypes are those that the configuration declares, each with its usual effect.
+	EventTypes map[EventType]Effect
 	// Installation tells a controller from others in the cluster. Its replicas share it.
 	Installation string
 	// DryRun makes steps say what they would do. The stored records are neither read nor written.

@@ -27,8 +27,8 @@ type Event struct {
 	ID          string    `json:"id,omitempty" doc:"The provider's id for the notice, or the run's id if it has none."`
 	Type        EventType `json:"type" doc:"What is about to happen."`
 	Source      string    `json:"source,omitempty" doc:"The source that saw the event."`
-	Provider    string    `json:"provider,omitempty" doc:"The cloud: aws, gce or azure."`
-	InstanceID  string    `json:"instanceID,omitempty" doc:"The provider's name for the machine."`
+	Provider    string    `json:"provider,omitempty" doc:"The cloud: aws, gce or azure. Empty on any other."`
+	InstanceID  string    `json:"instanceID,omitempty" doc:"The provider's name for the machine, or the UID of a Node that has no provider ID."`
 	Region      string    `json:"region,omitempty" doc:"The machine's region."`
 	Zone        string    `json:"zone,omitempty" doc:"The machine's zone."`
 	Group       string    `json:"group,omitempty" doc:"The machine's scaling group, where that is known."`

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -29,6 +30,8 @@ type EventProperties struct {
 	Undated, Scheduled bool
 	// Hook says that a lifecycle hook makes the provider wait, and Launch that the machine is joining the cluster.
 	Hook, Launch bool
+	// Open types may come from the http source or a plugin. The others rest on more than a notice can say.
+	Open bool
 
 	eventType EventType
 	// computed deadlines are the source's own, so its latest one stands.
@@ -42,18 +45,18 @@ type EventProperties struct {
 }
 
 var eventTypes = []EventProperties{
-	{eventType: SpotInterruption, Effect: EffectTerminate, endsOnRestart: true, offAfter: 10 * time.Minute},
-	{eventType: RebalanceRecommendation, Effect: EffectNone, Undated: true, endsOnRestart: true},
-	{eventType: ScheduledMaintenance, Effect: EffectStop, Scheduled: true, offAfter: 24 * time.Hour},
+	{eventType: SpotInterruption, Effect: EffectTerminate, Open: true, endsOnRestart: true, offAfter: 10 * time.Minute},
+	{eventType: RebalanceRecommendation, Effect: EffectNone, Open: true, Undated: true, endsOnRestart: true},
+	{eventType: ScheduledMaintenance, Effect: EffectStop, Open: true, Scheduled: true, offAfter: 24 * time.Hour},
 	{eventType: LifecycleTerminate, Effect: EffectTerminate, Hook: true, endsOnRestart: true},
 	{eventType: LifecycleLaunch, Effect: EffectNone, Hook: true, Launch: true},
 	{eventType: InstanceStateChange, Effect: EffectTerminate, Undated: true, endsOnRestart: true, offAfter: 5 * time.Minute, offStates: []string{"stopped", "terminated"}},
 	{eventType: NodeExpiry, Effect: EffectTerminate, Scheduled: true, computed: true},
-	{eventType: NodeCondition, Effect: EffectNone, Undated: true},
+	{eventType: NodeCondition, Effect: EffectNone, Open: true, Undated: true},
 	{eventType: NodeRemoval, Effect: EffectTerminate},
 }
 
-// EventTypes lists every type of event.
+// EventTypes lists the built-in types of event.
 func EventTypes() (all []EventType) {
 	for _, p := range eventTypes {
 		all = append(all, p.eventType)
@@ -61,7 +64,12 @@ func EventTypes() (all []EventType) {
 	return all
 }
 
-// Properties are zero for a type that is not known.
+// Valid reports whether a type could have this name.
+func (t EventType) Valid() bool {
+	return len(t) > 0 && len(t) <= 63 && t[0] >= 'a' && t[len(t)-1] != '-' && strings.Trim(string(t), "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
+}
+
+// Properties are zero for a type that is not built in.
 func (t EventType) Properties() EventProperties {
 	if i := slices.IndexFunc(eventTypes, func(p EventProperties) bool { return p.eventType == t }); i >= 0 {
 		return eventTypes[i]

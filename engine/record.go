@@ -169,14 +169,12 @@ func (r *RunRecord) undecided() bool {
 	return r.Progress.Outcome == "" || r.Progress.Outcome == Running
 }
 
-// understood is false if the run has words of a later release. Such a run is kept, and never taken up.
-func (r *RunRecord) understood() bool {
+func (p *Progress) understood() bool {
 	known := func(o Outcome) bool {
 		return slices.Contains([]Outcome{"", Running, Success, Failure, Timeout, Withdrawn, Lost, Skipped}, o)
 	}
-	return r.Event.Type.Properties().eventType != "" && known(r.Progress.Outcome) &&
-		slices.Contains([]RunState{stateNew, StateWaiting, StateRunning, StateHeld, StateFinished}, r.Progress.State) &&
-		!slices.ContainsFunc(r.Progress.Steps, func(s StepRecord) bool { return !known(s.Outcome) })
+	return known(p.Outcome) && slices.Contains([]RunState{stateNew, StateWaiting, StateRunning, StateHeld, StateFinished}, p.State) &&
+		!slices.ContainsFunc(p.Steps, func(s StepRecord) bool { return !known(s.Outcome) })
 }
 
 func (r *RunRecord) clone() RunRecord {

@@ -97,8 +97,7 @@ func (e *Engine) tell(instance string, build func(*machine) change) <-chan struc
 }
 
 func (m *machine) noticed(event Event, news bool) *noticed {
-	event.NoticeTime, event.Deadline = event.NoticeTime.UTC(), event.Deadline.UTC()
-	return &noticed{event: event, at: m.engine.now(), news: news, needsNode: m.engine.choiceNeedsNode(event.Type), beforeNode: !m.known()}
+	return &noticed{event: m.engine.complete(event), at: m.engine.now(), news: news, needsNode: m.engine.choiceNeedsNode(event.Type), beforeNode: !m.known()}
 }
 
 // applyNotice matches a notice the first time, enters it in the view, and tells the observer once.

@@ -55,6 +55,8 @@ type SourceDefinition[C any] struct {
 	Role               Role
 	// Events are the types that it can emit.
 	Events []EventType
+	// DeclaredEvents says that it can also emit the types that a configuration declares.
+	DeclaredEvents bool
 	// Provider is the cloud whose notices it reads, if it is only one.
 	Provider    string
 	Permissions []Permission
@@ -70,6 +72,7 @@ type SourceType struct {
 	Name, Summary, Doc string
 	Role               Role
 	Events             []EventType
+	DeclaredEvents     bool
 	Provider           string
 	Permissions        []Permission
 	Config             Field
@@ -82,7 +85,7 @@ type SourceType struct {
 func DefineSource[C any](d SourceDefinition[C]) *SourceType {
 	s := settings[C]{fieldOf[C](), d.Validate}
 	return &SourceType{
-		Name: d.Name, Summary: d.Summary, Doc: d.Doc, Role: d.Role, Events: d.Events,
+		Name: d.Name, Summary: d.Summary, Doc: d.Doc, Role: d.Role, Events: d.Events, DeclaredEvents: d.DeclaredEvents,
 		Provider: d.Provider, Permissions: d.Permissions, Config: s.field, Validate: s.check,
 		Sample: func(raw json.RawMessage, event *Event, node Node) {
 			if d.Sample != nil {

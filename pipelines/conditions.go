@@ -9,6 +9,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/expr"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
 )
 
@@ -34,6 +35,11 @@ func (v *view) known() expr.Steps {
 func (l *loader) checkUses(at position, v *view, uses expr.Uses) {
 	if uses.Pod && !v.pod {
 		l.errorf(at, "there is no pod here: only the steps under a drain's eachPod have one")
+	}
+	for _, word := range uses.EventTypes {
+		if known := eventNames(l.config.AllEventTypes()); !slices.Contains(known, word) && !l.incomplete {
+			l.errorf(at, "event.type is never %q%s", word, humanize.Hint(word, known))
+		}
 	}
 	for _, name := range uses.Steps {
 		if slices.Contains(v.ahead, name) {

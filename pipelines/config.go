@@ -8,6 +8,8 @@ package pipelines
 import (
 	"context"
 	"encoding/json"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
@@ -28,7 +30,7 @@ type Options struct {
 	// NoFiles treats every ${file:} as missing, for a configuration that must not read this machine's files.
 	NoFiles bool
 
-	// ForRole, if set, is called once the role is known and before any plugin starts.
+	// ForRole, if set, is called once the role is known.
 	// It returns the actions and sources to use, which must have the same names.
 	ForRole func(engine.Role) ([]*engine.Action, []*engine.SourceType)
 	// DetectSource, if set, supplies the source for a configuration that names none.
@@ -38,6 +40,12 @@ type Options struct {
 	// plugins at once. Stopping them is the caller's job, also if loading
 	// fails. If it is nil, no plugin is started and their steps are not checked.
 	OpenPlugin func(ctx context.Context, plugin Plugin) ([]*engine.Action, error)
+	// PluginSources returns the sources of a plugin that has started, named PLUGIN/SOURCE.
+	PluginSources func(plugin string) []*engine.SourceType
+	// LateSource supplies a source of a plugin that could not start, as LatePlugin does an action.
+	LateSource func(plugin, source string) *engine.SourceType
+	// Role, if set, is that of a configuration whose sources do not tell, as their plugins are not running.
+	Role engine.Role
 	// LatePlugin supplies an action of a plugin that could not start, in the
 	// hope that it will. Its settings are passed on unchecked. If it is nil, such steps fail.
 	LatePlugin func(plugin, action string) *engine.Action
@@ -49,12 +57,21 @@ type Config struct {
 	Role    engine.Role
 	Sources []Source
 	Plugins []Plugin
+	// EventTypes are those that it declares, each with its usual effect.
+	EventTypes map[engine.EventType]engine.Effect
+	// PluginSources are those of the plugins that started, configured or not.
+	PluginSources []*engine.SourceType
 	// PluginActions are those of the plugins that started, named PLUGIN/ACTION.
 	PluginActions []*engine.Action
 	// Pipelines are in the order in which they are matched.
 	Pipelines []*engine.Pipeline
 	// Steps has every step of every pipeline, and those for each pod.
 	Steps []StaticStep
+}
+
+// AllEventTypes lists the built-in types, and then the declared ones.
+func (c *Config) AllEventTypes() []engine.EventType {
+	return append(engine.EventTypes(), slices.Sorted(maps.Keys(c.EventTypes))...)
 }
 
 // Source is a configured source.

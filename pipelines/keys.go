@@ -20,8 +20,9 @@ const (
 var (
 	fileKeys = keysOf[struct {
 		Version          int                        `doc:"The version of this format. The only one is 1."`
-		Sources          map[string]json.RawMessage `doc:"Where events come from, by name. With none, lastcall runs as an agent on the cloud that it detects."`
-		Plugins          map[string]json.RawMessage `doc:"Programs that supply further actions, by name."`
+		Sources          map[string]json.RawMessage `doc:"Where events come from, by name: a built-in source, or PLUGIN/SOURCE. With none, lastcall runs as an agent on the cloud that it detects."`
+		EventTypes       map[string]json.RawMessage `doc:"Types of event of your own, by name, for the http source and for plugins."`
+		Plugins          map[string]json.RawMessage `doc:"Programs that supply further actions and sources, by name."`
 		StepGroups       map[string]json.RawMessage `doc:"Lists of steps, by name, that a pipeline in any file can include."`
 		Pipelines        []json.RawMessage          `doc:"What to do about events. The first that matches handles an event. With none, the default pipelines apply."`
 		DefaultPipelines bool                       `doc:"Add the default pipelines after your own. One is left out if yours has its name, or takes all of its events."`
@@ -31,6 +32,10 @@ var (
 			Finally                 string   `doc:"A step group with which each of them ends, except the one for a launch."`
 			Skip                    []string `doc:"The names of those to leave out."`
 		} `doc:"Changes to the default pipelines."`
+	}]()
+
+	eventTypeKeys = keysOf[struct {
+		Effect string `default:"none" enum:"terminate,stop,hibernate,reboot,migrate,none" doc:"What such an event does to the machine, unless it says otherwise."`
 	}]()
 
 	pluginKeys = keysOf[struct {

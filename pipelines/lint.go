@@ -12,7 +12,7 @@ import (
 
 // lint warns of what is valid, but unlikely to do what its author wants.
 func (l *loader) lint(all []*pipeline) {
-	sure := !l.incomplete && !l.addDefaults && len(all) == len(l.pipelines)
+	sure := !l.incomplete && len(all) == len(l.pipelines)
 	for i, p := range all {
 		l.lintShadowed(p, all[:i])
 		l.lintBeforeDrain(p)
@@ -56,7 +56,8 @@ func (l *loader) lintUnreachable(p *pipeline) {
 func (l *loader) lintUnhandled(all []*pipeline) {
 	for _, source := range l.config.Sources {
 		unhandled := slices.DeleteFunc(slices.Clone(source.Type.Events), func(t engine.EventType) bool {
-			return slices.ContainsFunc(all, func(p *pipeline) bool { return slices.Contains(p.Events, t) })
+			// The defaults see to the built-in types, and a source that takes whatever it is sent may never be sent one.
+			return slices.Contains(engine.EventTypes(), t) && (l.addDefaults || source.Type.DeclaredEvents) || slices.ContainsFunc(all, func(p *pipeline) bool { return slices.Contains(p.Events, t) })
 		})
 		var at position
 		if e := yamltree.Find(l.sources, source.Type.Name); e != nil {
@@ -72,7 +73,7 @@ func (l *loader) lintUnhandled(all []*pipeline) {
 // spotNotice is the shortest warning that the sources give: two minutes on AWS, and 30 seconds elsewhere.
 func (l *loader) spotNotice() time.Duration {
 	for _, source := range l.possibleSources() {
-		if name := source.Type.Name; name != "imds" && name != "sqs" && slices.Contains(source.Type.Events, engine.SpotInterruption) {
+		if name := source.Type.Name; name != "imds" && name != "sqs" && !source.Type.DeclaredEvents && slices.Contains(source.Type.Events, engine.SpotInterruption) {
 			return 30 * time.Second
 		}
 	}

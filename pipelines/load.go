@@ -34,12 +34,14 @@ type loader struct {
 	empty []position
 
 	// The sections of all files, merged.
-	sources, plugins, groups []entry
-	pipelines                []*node
-	defaults                 entry
-	addDefaults              bool
+	sources, eventTypes, plugins, groups []entry
+	pipelines                            []*node
+	defaults                             entry
+	addDefaults                          bool
 
 	actions map[string]*engine.Action
+	// roleUnknown is set if only a plugin that is not running could tell the role.
+	roleUnknown bool
 	// unopened has the plugins whose actions are not known.
 	unopened map[string]bool
 	expanded map[string]*stepGroup
@@ -66,9 +68,10 @@ func (l *loader) load(ctx context.Context, files []File) (*Config, Diagnostics) 
 		}
 	}
 	l.incomplete = l.incomplete || l.errors > 0 && len(l.pipelines) == 0
+	l.loadEventTypes()
+	l.loadPlugins(ctx)
 	l.loadSources(ctx)
 	l.loadActions()
-	l.loadPlugins(ctx)
 	var own []*pipeline
 	for _, n := range l.pipelines {
 		if p := l.pipeline(ctx, n); p != nil {
@@ -100,7 +103,9 @@ func (l *loader) loadActions() {
 	if l.options.ForRole != nil {
 		l.options.Actions, l.options.Sources = l.options.ForRole(l.config.Role)
 		for i, s := range l.config.Sources {
-			l.config.Sources[i].Type = l.sourceType(s.Type.Name)
+			if t := l.sourceType(s.Type.Name); t != nil {
+				l.config.Sources[i].Type = t
+			}
 		}
 	}
 	for _, action := range l.options.Actions {
@@ -123,6 +128,7 @@ func (l *loader) merge(files []File) {
 				l.errorf(top.at("version"), "version %d is not one that this lastcall reads: write version: 1", version)
 			}
 			l.sources = l.mergeNamed(l.sources, top.get("sources"), "source", "imds: {}")
+			l.eventTypes = l.mergeNamed(l.eventTypes, top.get("eventTypes"), "event type", "gpu-fault: {effect: reboot}")
 			l.plugins = l.mergeNamed(l.plugins, top.get("plugins"), "plugin", "NAME: {command: [PATH]}")
 			l.groups = l.mergeNamed(l.groups, top.get("stepGroups"), "step group", "NAME: [STEPS]")
 			if l.addDefaults = top.boolean("defaultPipelines") || l.addDefaults; top.get("defaults") != nil {

@@ -94,7 +94,7 @@ func (l *loader) hours(p *pipeline) {
 }
 
 func (l *loader) events(p *pipeline) {
-	known := eventNames(engine.EventTypes())
+	known := eventNames(l.config.AllEventTypes())
 	for _, n := range p.source.get("events").List() {
 		name, resolved := l.expand(n, "events")
 		name = strings.TrimSpace(name)
@@ -108,7 +108,11 @@ func (l *loader) events(p *pipeline) {
 			l.errorf(n.At, "several events are a list: write [%s]", name)
 			p.vagueEvents = true
 		default:
-			l.errorf(n.At, "unknown event %q%s", name, humanize.Hint(name, known))
+			hint := humanize.Hint(name, known)
+			if engine.EventType(name).Valid() && humanize.Closest(name, known) == "" {
+				hint += "; to add a type of your own, declare it under eventTypes"
+			}
+			l.errorf(n.At, "unknown event %q%s", name, hint)
 			p.vagueEvents = true
 		}
 	}
@@ -120,7 +124,7 @@ func (l *loader) concurrency(parent object, v *view) *engine.Concurrency {
 	if n == nil {
 		return nil
 	}
-	if l.config.Role == engine.Agent && !l.incomplete {
+	if l.config.Role == engine.Agent && !l.incomplete && !l.roleUnknown {
 		l.errorf(parent.keyAt("concurrency"), "concurrency has no effect in an agent, which sees only its own node; it needs a controller's source, such as sqs")
 	}
 	if n.Kind == yamltree.Scalar && !n.Refused {

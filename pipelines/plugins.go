@@ -50,6 +50,9 @@ func (l *loader) loadPlugins(ctx context.Context) {
 			continue
 		}
 		delete(l.unopened, o.Name)
+		if l.options.PluginSources != nil {
+			l.config.PluginSources = append(l.config.PluginSources, l.options.PluginSources(o.Name)...)
+		}
 		for _, action := range o.actions {
 			named := *action
 			named.Name = o.Name + "/" + action.Name
@@ -97,7 +100,7 @@ func (l *loader) declare(e entry) (o *opening, startable bool) {
 	return o, l.errors == before && !s.vague("command") && !s.vague("sha256")
 }
 
-// environmentOf returns that of the plugin which serves an action, or nil.
+// environmentOf returns that of the plugin which serves an action or a source, or nil.
 func (l *loader) environmentOf(action string) *pluginEnv {
 	name, _, isPlugin := strings.Cut(action, "/")
 	if i := slices.IndexFunc(l.config.Plugins, func(p Plugin) bool { return p.Name == name }); isPlugin && i >= 0 {

@@ -21,7 +21,7 @@ func Reference(actions []*engine.Action, sources []*engine.SourceType) string {
 	for _, section := range []struct {
 		title string
 		keys  engine.Field
-	}{{"File", fileKeys}, {"Pipeline", pipelineKeys}, {"Step", stepKeys}, {"Plugin", pluginKeys}} {
+	}{{"File", fileKeys}, {"Pipeline", pipelineKeys}, {"Step", stepKeys}, {"Plugin", pluginKeys}, {"Event type", eventTypeKeys}} {
 		page.paragraph("### " + section.title)
 		page.settings("Key", section.keys)
 	}
@@ -44,7 +44,11 @@ func Reference(actions []*engine.Action, sources []*engine.SourceType) string {
 		page.paragraph("### " + code(source.Name))
 		page.paragraph(source.Summary)
 		page.paragraph(source.Doc)
-		page.paragraph(fmt.Sprintf("Role: %s. Events: %s.", source.Role, code(eventNames(source.Events)...)))
+		events := code(eventNames(source.Events)...)
+		if source.DeclaredEvents {
+			events += ", and those under `eventTypes`"
+		}
+		page.paragraph(fmt.Sprintf("Role: %s. Events: %s.", source.Role, events))
 		page.settings("Setting", source.Config)
 		page.permissions(source.Permissions)
 	}

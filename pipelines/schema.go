@@ -26,6 +26,7 @@ type schema struct {
 	AllOf                []*schema          `json:"allOf,omitempty"`
 	If                   *schema            `json:"if,omitempty"`
 	Then                 *schema            `json:"then,omitempty"`
+	Else                 *schema            `json:"else,omitempty"`
 	Definitions          map[string]*schema `json:"definitions,omitempty"`
 }
 
@@ -38,7 +39,12 @@ func Schema(actions []*engine.Action, sources []*engine.SourceType) []byte {
 	steps := listOf(&schema{Ref: "#/definitions/step"})
 
 	pipeline := schemaOf(pipelineKeys)
-	pipeline.set("events", listOf(schemaOf(engine.Field{Kind: engine.KindString, Enum: eventNames(engine.EventTypes())})))
+	events := engine.EventTypes()
+	for _, source := range sources {
+		events = append(events, slices.DeleteFunc(slices.Clone(source.Events), func(t engine.EventType) bool { return slices.Contains(events, t) })...)
+	}
+	known := schemaOf(engine.Field{Kind: engine.KindString, Enum: eventNames(events)})
+	pipeline.set("events", listOf(&schema{AnyOf: []*schema{known, {Type: []string{"string"}}}}))
 	pipeline.set("steps", steps)
 	pipeline.set("finally", steps)
 
@@ -55,6 +61,11 @@ func Schema(actions []*engine.Action, sources []*engine.SourceType) []byte {
 	root.Definitions = map[string]*schema{"pipeline": pipeline, "step": stepSchema(actions)}
 	root.set("version", &schema{Enum: []any{1, "1", nil}})
 	root.set("sources", schemaOf(sourceKeys))
+	root.Properties["sources"].PatternProperties = map[string]*schema{"^[^/]+/.+": {Description: "A plugin's source."}}
+	root.set("eventTypes", mapOf(schemaOf(eventTypeKeys)))
+	// Only a file that declares types may name others.
+	root.If = &schema{Required: []string{"eventTypes"}}
+	root.Else = &schema{Properties: map[string]*schema{"pipelines": listOf(&schema{Type: []string{"object"}, Properties: map[string]*schema{"events": listOf(known)}})}}
 	root.set("plugins", mapOf(schemaOf(pluginKeys)))
 	root.set("stepGroups", mapOf(steps))
 	root.set("pipelines", listOf(&schema{Ref: "#/definitions/pipeline"}))

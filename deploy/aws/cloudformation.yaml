@@ -79,6 +79,7 @@ Resources:
           - EC2 Instance Rebalance Recommendation
           - EC2 Instance State-change Notification
           - EC2 Capacity Reservation Instance Interruption Warning
+          - Capacity Block Reservation Expiration Warning
       Targets: [{Id: lastcall, Arn: !GetAtt Queue.Arn}]
 
   LifecycleRule:
@@ -139,7 +140,7 @@ Resources:
             Resource: !GetAtt Queue.Arn
           # Describe calls cannot be limited to resources.
           - Effect: Allow
-            Action: ["autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeLifecycleHooks", "autoscaling:DescribeTags"] # generated: any
+            Action: ["autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeLifecycleHooks", "autoscaling:DescribeTags", "ec2:DescribeInstanceStatus", "ec2:DescribeInstances"] # generated: any
             Resource: "*"
           - !If
             - HasGroups

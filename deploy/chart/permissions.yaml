@@ -98,7 +98,9 @@ actions:
   webhook: []
 sources:
   azure: []
+  ec2Status: []
   gce: []
+  http: []
   imds: []
   nodeAge: []
   nodeCondition: []
@@ -121,6 +123,8 @@ roles:
     - nodeAge
     - nodeCondition
     - nodeRemoval
+    - ec2Status
+    - http
 defaults:
   azure:
     - name: spot
@@ -129,6 +133,10 @@ defaults:
     - name: maintenance
       events: [scheduled-maintenance]
       steps: [{uses: cordon}, {uses: drain}]
+  ec2Status:
+    - name: node-condition
+      events: [node-condition]
+      steps: [{uses: cordon}, {uses: drain}]
   gce:
     - name: spot
       events: [spot-interruption]
@@ -136,6 +144,23 @@ defaults:
     - name: maintenance
       events: [scheduled-maintenance]
       steps: [{uses: cordon}, {uses: drain}]
+  http:
+    - name: spot
+      events: [spot-interruption]
+      steps: [{uses: cordon}, {uses: drain}]
+    - name: rebalance
+      events: [rebalance-recommendation]
+      steps: [{uses: cordon}]
+    - name: maintenance
+      events: [scheduled-maintenance]
+      steps: [{uses: cordon}, {uses: drain}]
+    - name: node-condition
+      events: [node-condition]
+      steps: [{uses: cordon}, {uses: drain}]
+    - name: rebalance
+      events: [rebalance-recommendation]
+      steps: [{uses: cordon}, {uses: capacity.wait, with: {maxWait: 10m, onTimeout: fail}}, {uses: drain, with: {force: never}}]
+      drainOnRebalance: true
   imds:
     - name: spot
       events: [spot-interruption]

@@ -37,6 +37,8 @@ dryRun: false
 
 # As in a configuration file. The default pipelines end with the group "notify", if there is one.
 stepGroups: {}
+# As in a configuration file: types of event of your own, such as {gpu-fault: {effect: reboot}}.
+eventTypes: {}
 # As in a configuration file, plus `image`: the image that has the command's program.
 plugins: {}
 
@@ -55,11 +57,17 @@ strictReadiness: false
 # The DaemonSet, which watches each node's metadata service.
 agent:
   enabled: true
-  # Settings for the preset's source, such as {imds: {spotInterval: 100ms}}.
+  # Settings for the preset's source, such as {imds: {spotInterval: 100ms}}, and plugins' sources.
   sources: {}
   # These come before the default pipelines, and replace any of the same name.
   pipelines: []
   defaultPipelines: true
+  # A second DaemonSet for Windows nodes, of HostProcess pods. They need containerd 1.7 or later.
+  windows:
+    enabled: false
+    # The Linux image's tag and "-windows" if empty. `make image-windows` builds it.
+    tag: ""
+    runAsUserName: NT AUTHORITY\Local service
   # Metadata services are often closed to the pod network.
   hostNetwork: true
   # The node's own resolver, since cluster DNS may leave during a drain.
@@ -94,7 +102,7 @@ agent:
 # The Deployment, which watches a queue or the Nodes. It is installed when it has a source.
 controller:
   replicas: 2
-  # nodeAge, nodeCondition, or further settings for sqs and nodeRemoval.
+  # nodeAge, nodeCondition, ec2Status, http, plugins' sources, or further settings for sqs and nodeRemoval.
   sources: {}
   pipelines: []
   defaultPipelines: true

@@ -53,6 +53,7 @@ type Region struct {
 	ELB         *elb.Client
 	ELBv2       *elbv2.Client
 	Groups      *Groups
+	EC2         *EC2
 
 	credentials aws.CredentialsProvider
 }
@@ -164,7 +165,7 @@ func newRegion(cfg aws.Config, queueEndpoint string) *Region {
 		ELB:         elb.NewFromConfig(cfg),
 		ELBv2:       elbv2.NewFromConfig(cfg),
 	}
-	r.Groups = newGroups(r.AutoScaling)
+	r.Groups, r.EC2 = newGroups(r.AutoScaling), &EC2{cfg, r.AutoScaling.Options()}
 	return r
 }
 

@@ -60,6 +60,10 @@ type Server interface {
 type Notices interface {
 	// Notify returns once the notice is recorded, with what came of it.
 	Notify(ctx context.Context, node string, event engine.Event) (engine.ReportKind, error)
+	// Withdraw returns once the chosen notices of the event's source and type are recorded as withdrawn.
+	Withdraw(ctx context.Context, node string, event engine.Event, chosen func(id string) bool, mayComeAgain bool) error
+	// Declared reports whether the configuration declares a type of event.
+	Declared(eventType engine.EventType) bool
 	// Preview returns the live run that a notice has or would begin, or nil. The pipeline is nil if the run is not this installation's.
 	Preview(node *corev1.Node, event engine.Event) (run *engine.RunRecord, pipeline *engine.Pipeline, recorded bool)
 }

@@ -46,7 +46,7 @@ func (c *celChecker) compareWith(subject ast.Expr, others ...ast.Expr) {
 	for _, other := range others {
 		if word, ok := literal(other); ok {
 			c.compare(p, word)
-		} else if other.Kind() == ast.IdentKind && !c.local[other.AsIdent()] && p.field != nil && p.field.Enum != nil {
+		} else if other.Kind() == ast.IdentKind && !c.local[other.AsIdent()] && p.field != nil && (p.field.Enum != nil || p.path == "event.type") {
 			c.faultf("put the word in quotes, as in %s == %q", p.path, other.AsIdent())
 		}
 	}

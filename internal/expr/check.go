@@ -21,6 +21,8 @@ type place struct {
 type Uses struct {
 	Steps []string
 	Pod   bool
+	// EventTypes are the words that event.type is compared with.
+	EventTypes []string
 }
 
 // checker follows names through the scope's description, for both languages.
@@ -94,6 +96,9 @@ func item(of place) place {
 
 // compare refuses a comparison that can never hold.
 func (c *checker) compare(p place, word string) {
+	if strings.TrimPrefix(p.path, ".") == "event.type" {
+		c.uses.EventTypes = append(c.uses.EventTypes, word)
+	}
 	if p.field != nil && p.field.Enum != nil && !slices.Contains(p.field.Enum, word) {
 		c.faultf("%s is never %q%s", p.path, word, humanize.Hint(word, p.field.Enum))
 	}

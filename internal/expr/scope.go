@@ -18,13 +18,7 @@ type Steps map[string]engine.Field
 
 // Fields describes what expressions and templates see, for the reference.
 func Fields() []engine.Field {
-	scope := engine.Define(engine.Definition[engine.Scope, engine.None]{}).Config
-	event := scope.Member("event")
-	eventType := &event.Fields[slices.Index(event.Names(), "type")]
-	for _, t := range engine.EventTypes() {
-		eventType.Enum = append(eventType.Enum, string(t))
-	}
-	return scope.Fields
+	return engine.Define(engine.Definition[engine.Scope, engine.None]{}).Config.Fields
 }
 
 func (s Steps) root() *engine.Field {

@@ -13,7 +13,7 @@ type Instance struct {
 	Provider string
 	// ID is what that provider's events call the machine: an EC2 instance id,
 	// a GCE instance's name, or an Azure VM's name (SET_NUMBER in a scale set).
-	// Elsewhere it is the provider ID, or node/NAME for a Node without one.
+	// Elsewhere it is the provider ID, or the UID of a Node without one.
 	ID           string
 	Region, Zone string
 	// Project is set on GCE, and Group for an Azure scale set.
@@ -34,7 +34,7 @@ func InstanceOf(node *corev1.Node) Instance {
 	parts := strings.FieldsFunc(path, func(r rune) bool { return r == '/' })
 	switch n := len(parts); {
 	case in.ID == "":
-		in.ID = "node/" + node.Name
+		in.ID = string(node.UID)
 	case scheme == "aws" && n > 0 && strings.HasPrefix(parts[n-1], "i-"):
 		in.Provider, in.ID = scheme, parts[n-1]
 		if n > 1 {

@@ -268,7 +268,7 @@ func (c *NodeCache) index(node *corev1.Node) {
 // indexTwins lets another Node of the same machine take a deleted one's place.
 func (c *NodeCache) indexTwins(deleted *corev1.Node) {
 	for _, node := range c.byName {
-		if node.Spec.ProviderID == deleted.Spec.ProviderID {
+		if id := deleted.Spec.ProviderID; node.Spec.ProviderID == id && (id != "" || InstanceOf(deleted).Provider != "") {
 			c.index(node)
 		}
 	}

@@ -169,10 +169,10 @@ func TestInstanceComesFromTheProviderID(t *testing.T) {
 		azure + "virtualMachineScaleSets/pool/virtualMachines/7": {Provider: "azure", ID: "pool_7", Group: "pool"},
 		"kind://docker/kind/worker":                              {ID: "kind://docker/kind/worker"},
 		"aws://":                                                 {ID: "aws://"},
-		"":                                                       {ID: "node/host"},
+		"":                                                       {ID: "1234"},
 	} {
 		node := &corev1.Node{Spec: corev1.NodeSpec{ProviderID: providerID}}
-		node.Name = "host"
+		node.Name, node.UID = "host", "1234"
 		if got := kube.InstanceOf(node); got != want {
 			t.Errorf("%q: got %+v, want %+v", providerID, got, want)
 		}

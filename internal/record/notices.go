@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // Notices is the deps.Notices of a store. The options are the engine's, and are complete before any source runs.
@@ -37,6 +38,12 @@ func (n Notices) Notify(ctx context.Context, name string, event engine.Event) (e
 	report := engine.Report{Scope: engine.Scope{Event: event}}
 	err := n.amend(ctx, name, func(node *corev1.Node, record engine.Record) (next engine.Record) {
 		report.Node = NodeOf(node)
+		for _, run := range record.Runs {
+			// A notice that is issued now comes after all that has ended, whatever the replicas' clocks say.
+			if !event.NoticeTime.IsZero() {
+				event.NoticeTime = timeutil.Later(event.NoticeTime, run.Ended.Add(time.Nanosecond))
+			}
+		}
 		next, _, report.Kind = n.Options.Admit(engine.Snapshot{Node: report.Node, Record: record, Heartbeat: heartbeat(node)}, event, time.Now())
 		return next
 	})
@@ -44,6 +51,19 @@ func (n Notices) Notify(ctx context.Context, name string, event engine.Event) (e
 		n.Options.Observe(ctx, report)
 	}
 	return report.Kind, err
+}
+
+// Withdraw implements deps.Notices.
+func (n Notices) Withdraw(ctx context.Context, name string, event engine.Event, chosen func(string) bool, mayComeAgain bool) error {
+	return n.amend(ctx, name, func(_ *corev1.Node, record engine.Record) engine.Record {
+		return record.Withdraw(event.Source, event.Type, chosen, mayComeAgain, time.Now())
+	})
+}
+
+// Declared implements deps.Notices.
+func (n Notices) Declared(eventType engine.EventType) bool {
+	_, declared := n.Options.EventTypes[eventType]
+	return declared
 }
 
 func (n Notices) amend(ctx context.Context, name string, change func(*corev1.Node, engine.Record) engine.Record) error {

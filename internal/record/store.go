@@ -77,7 +77,7 @@ func (s *Store) Attach(e *engine.Engine) (stop func()) {
 		if strayed[name] = true; current == nil || s.manages(current) {
 			delete(strayed, name)
 		}
-		if old != nil && (current == nil || old.Spec.ProviderID != current.Spec.ProviderID) {
+		if old != nil && (current == nil || kube.InstanceOf(old).ID != kube.InstanceOf(current).ID) {
 			e.Changed(kube.InstanceOf(old).ID)
 		}
 		if current != nil {

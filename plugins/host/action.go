@@ -17,10 +17,10 @@ import (
 	pb "github.com/lastcall-dev/lastcall/proto/lastcall/plugin/v1"
 )
 
-// remote is an action of whichever process serves the plugin at the moment.
+// remote is an action or a source of whichever process serves the plugin at the moment.
 type remote struct {
-	host           *Host
-	plugin, action string
+	host                   *Host
+	plugin, action, source string
 }
 
 func (r remote) bind(d described) *engine.Action {
@@ -61,19 +61,19 @@ func (r remote) validate(ctx context.Context, config json.RawMessage) error {
 	if err != nil {
 		return err
 	}
-	_, faults, err := r.check(ctx, i, d, config)
+	_, faults, err := r.check(ctx, i, d.Config, config)
 	return errors.Join(faults, err)
 }
 
 // check returns the settings in their canonical form and their faults, or an error if the plugin could not be asked.
-func (r remote) check(ctx context.Context, i *instance, d described, config json.RawMessage) (normal string, faults, err error) {
-	if config, faults = d.Config.Normalize(config); faults != nil {
+func (r remote) check(ctx context.Context, i *instance, settings engine.Field, config json.RawMessage) (normal string, faults, err error) {
+	if config, faults = settings.Normalize(config); faults != nil {
 		return "", faults, nil
 	}
 	if normal = wire.Text(string(config)); normal == "null" {
 		normal = "{}"
 	}
-	reply, err := i.service.Validate(ctx, &pb.ValidateRequest{Action: r.action, ConfigJson: normal})
+	reply, err := i.service.Validate(ctx, &pb.ValidateRequest{Action: r.action, Source: r.source, ConfigJson: normal})
 	if err != nil && status.Code(err) != codes.Unimplemented {
 		return "", nil, r.failure(ctx, i, err)
 	}

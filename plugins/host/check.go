@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/plugins/internal/wire"
 	pb "github.com/lastcall-dev/lastcall/proto/lastcall/plugin/v1"
 )
@@ -22,11 +23,13 @@ import (
 type CheckOptions struct {
 	// Action limits the check to one action.
 	Action string
+	// Source limits it to one source.
+	Source string
 	// With is the settings to try, as a JSON object.
 	With json.RawMessage
 	// Pod, a JSON object, is laid over a made-up pod. Without it, only an action that needs a pod gets one.
 	Pod json.RawMessage
-	// Run also calls Run and Undo, whose effects are real.
+	// Run also calls Run and Undo, whose effects are real, and has each source look once.
 	Run bool
 	// Log receives what the plugin prints and logs. It may be nil.
 	Log *slog.Logger
@@ -63,7 +66,7 @@ func Check(ctx context.Context, spec Spec, options CheckOptions) []Finding {
 	} else {
 		c.add("health", "fail", "grpc.health.v1.Health/Check must answer SERVING or UNIMPLEMENTED")
 	}
-	c.actions(ctx, actions)
+	c.offers(ctx, actions, i.sources)
 
 	if i.process.ended() {
 		c.expect("stay up", fmt.Errorf("the plugin %w", i.process.fate()), "")
@@ -95,37 +98,63 @@ func (c *checker) expect(check string, err error, detail string) bool {
 	return true
 }
 
-func (c *checker) actions(ctx context.Context, actions []*engine.Action) {
-	var names []string
+func (c *checker) offers(ctx context.Context, actions []*engine.Action, sources []describedSource) {
+	var names, sourceNames []string
 	for _, a := range actions {
 		names = append(names, a.Name)
 	}
-	switch known := strings.Join(names, ", "); {
+	for _, s := range sources {
+		sourceNames = append(sourceNames, s.Name)
+	}
+	all := c.Action == "" && c.Source == ""
+	switch known := strings.Join(slices.Concat(names, sourceNames), ", "); {
 	case c.Action != "" && !slices.Contains(names, c.Action):
 		c.add("actions", "fail", fmt.Sprintf("there is no action %s; the plugin has %s", c.Action, known))
 		return
-	case c.Action == "" && c.With != nil && len(actions) > 1:
-		c.add("actions", "fail", "use --action to say which action the settings are for: "+known)
+	case c.Source != "" && !slices.Contains(sourceNames, c.Source):
+		c.add("sources", "fail", fmt.Sprintf("there is no source %s; the plugin has %s", c.Source, known))
+		return
+	case all && c.With != nil && len(actions)+len(sources) > 1:
+		c.add("actions", "fail", "use --action or --source to say what the settings are for: "+known)
 		return
 	}
 	for _, a := range actions {
-		if c.Action == "" || c.Action == a.Name {
-			c.describe(a)
-			if c.validate(ctx, a) {
+		if all || c.Action == a.Name {
+			if c.describe(a.Name, "action", a.Summary, a.Config); c.validate(ctx, remote{host: c.host, plugin: c.plugin, action: a.Name}, a.Config) {
 				c.exercise(ctx, a)
+			}
+		}
+	}
+	for _, s := range sources {
+		if r := (remote{host: c.host, plugin: c.plugin, source: s.Name}); all || c.Source == s.Name {
+			if c.describe(s.Name, "source", s.Summary, s.Config); c.validate(ctx, r, s.Config) {
+				c.watch(ctx, r, s.Role)
 			}
 		}
 	}
 }
 
-func (c *checker) describe(a *engine.Action) {
-	check := a.Name + ": describe"
-	if a.Summary == "" {
-		c.add(check, "fail", "the action has no summary")
-	} else if missing := undocumented(a.Config, ""); len(missing) > 0 {
+func (c *checker) watch(ctx context.Context, r remote, role engine.Role) {
+	check, node := r.source+": watch", ""
+	if !c.Run {
+		c.add(check, "skip", "--run has it look once")
+		return
+	}
+	if role == engine.Agent {
+		node = wire.SampleCall().Node.Name
+	}
+	notices, err := (&source{r, r.source, c.With}).first(ctx, node)
+	c.expect(check, err, "reports "+humanize.Count(len(notices), "notice"))
+}
+
+func (c *checker) describe(name, kind, summary string, settings engine.Field) {
+	check := name + ": describe"
+	if summary == "" {
+		c.add(check, "fail", "the "+kind+" has no summary")
+	} else if missing := undocumented(settings, ""); len(missing) > 0 {
 		c.add(check, "warn", "these settings have no doc: "+strings.Join(missing, ", "))
 	} else {
-		c.add(check, "pass", a.Summary)
+		c.add(check, "pass", summary)
 	}
 }
 
@@ -143,15 +172,14 @@ func undocumented(f engine.Field, prefix string) (paths []string) {
 }
 
 // validate reports whether the settings can be used.
-func (c *checker) validate(ctx context.Context, a *engine.Action) bool {
-	check := a.Name + ": validate"
+func (c *checker) validate(ctx context.Context, r remote, settings engine.Field) bool {
+	check := r.action + r.source + ": validate"
 	ctx, cancel := context.WithTimeout(ctx, validateTimeout)
 	defer cancel()
-	r := remote{c.host, c.plugin, a.Name}
-	i, d, err := r.resolve(ctx)
+	i, err := c.host.await(ctx, c.plugin)
 	var faults error
 	if err == nil {
-		_, faults, err = r.check(ctx, i, d, c.With)
+		_, faults, err = r.check(ctx, i, settings, c.With)
 	}
 	unusable := slices.ContainsFunc(engine.FieldErrors(faults), func(f engine.FieldError) bool { return !f.Warning })
 	switch {
@@ -223,14 +251,14 @@ func (c *checker) exercise(ctx context.Context, a *engine.Action) {
 func (c *checker) cancel(ctx context.Context, a *engine.Action, call *engine.Call) error {
 	ctx, stop := context.WithTimeoutCause(ctx, c.host.timing.hung, errHung)
 	defer stop()
-	r := remote{c.host, c.plugin, a.Name}
+	r := remote{host: c.host, plugin: c.plugin, action: a.Name}
 	i, d, err := r.resolve(ctx)
 	if err != nil {
 		return err
 	}
 	request := wire.EncodeCall(call)
 	request.Action, request.RememberedJson = a.Name, string(call.Runner.Recall())
-	if request.ConfigJson, _, err = r.check(ctx, i, d, c.With); err != nil {
+	if request.ConfigJson, _, err = r.check(ctx, i, d.Config, c.With); err != nil {
 		return err
 	}
 	s, err := i.service.Run(ctx)

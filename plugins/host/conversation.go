@@ -28,10 +28,10 @@ type (
 
 // converse makes one call of Run, Plan or Undo. The result may come with an error.
 func (r remote) converse(ctx context.Context, i *instance, d described, open method, call *engine.Call, config json.RawMessage) (*pb.Result, error) {
-	i.account(+1, false)
-	defer i.account(-1, false)
+	i.account(+1, nil)
+	defer i.account(-1, nil)
 
-	settings, faults, err := r.check(ctx, i, d, config)
+	settings, faults, err := r.check(ctx, i, d.Config, config)
 	if err != nil {
 		return nil, err
 	}
@@ -175,7 +175,7 @@ func (c *conversation) awaitEnd(hangUp context.CancelFunc) {
 				c.answer(errors.New("the step is over"))
 			}
 		case <-hung:
-			c.instance.account(0, true)
+			c.instance.account(0, errHung)
 			return
 		}
 	}

@@ -123,7 +123,7 @@ func TestHungCallSparesTheOthers(t *testing.T) {
 	eventually(t, "the call counted as hung", func() bool {
 		i.mu.Lock()
 		defer i.mu.Unlock()
-		return i.hung
+		return i.hung != nil
 	})
 	same(t, f.pid(t), before)
 	other.Move(time.Time{}, time.Time{})

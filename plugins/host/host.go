@@ -1,5 +1,5 @@
-// Package host starts plugins, keeps them running, and presents their actions
-// to the engine as if they were compiled in.
+// Package host starts plugins, keeps them running, and presents their actions and
+// sources to the engine as if they were compiled in.
 //
 // A plugin is trusted with what it is given, but not to work. Whatever it does,
 // a call returns when its context ends, and costs bounded memory.
@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/deps"
 )
 
 // Spec declares a plugin.
@@ -66,7 +67,9 @@ const (
 // Host runs plugins until it is closed.
 type Host struct {
 	log    *slog.Logger
-	health Health
+	health *lateHealth
+	// deps is what sources need; see [Host.Bind].
+	deps   *deps.Deps
 	timing timing
 
 	ctx     context.Context
@@ -84,12 +87,16 @@ func New(log *slog.Logger, health Health) *Host {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	if health == nil {
-		health = noHealth{}
-	}
-	h := &Host{log: log, health: health, timing: defaultTiming, plugins: map[string]*supervisor{}}
+	h := &Host{log: log, health: &lateHealth{to: health, parts: map[string]error{}}, timing: defaultTiming, plugins: map[string]*supervisor{}}
 	h.ctx, h.stop = context.WithCancelCause(context.Background())
 	return h
+}
+
+// Bind gives the host the rest of the process, before any source is opened. Health is reported there from then on.
+func (h *Host) Bind(d *deps.Deps) {
+	if h.deps = d; d.Health != nil {
+		h.health.bind(d.Health)
+	}
 }
 
 // Open starts a plugin and returns its actions, named without the plugin's
@@ -151,18 +158,17 @@ func (h *Host) Close() {
 	h.running.Wait()
 }
 
+func (h *Host) supervisor(plugin string) *supervisor {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.plugins[plugin]
+}
+
 // await returns the plugin's process, waiting for a start that is under way.
 func (h *Host) await(ctx context.Context, plugin string) (*instance, error) {
-	h.mu.Lock()
-	s := h.plugins[plugin]
-	h.mu.Unlock()
+	s := h.supervisor(plugin)
 	if s == nil {
 		return nil, engine.Permanent(fmt.Errorf("plugin %s is not declared", plugin))
 	}
 	return s.await(ctx)
 }
-
-type noHealth struct{}
-
-func (noHealth) Set(string, error) {}
-func (noHealth) Clear(string)      {}

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -24,19 +25,22 @@ type instance struct {
 	service pb.PluginServiceClient
 	tls     bool
 	actions []described
+	sources []describedSource
 	// retire asks for a restart, and says why.
 	retire chan error
 
 	mu sync.Mutex
 	// awaited counts the calls whose steps still wait for them.
 	awaited int
-	hung    bool
+	// hung is why it is to be restarted once they have ended.
+	hung error
 }
 
 // These follow "it", or the plugin's name.
 var (
 	errFrozen = errors.New("stopped answering health checks")
 	errHung   = errors.New("did not end a call that was cancelled")
+	errSilent = errors.New("has a source that stopped reporting")
 )
 
 func (i *instance) find(action string) (described, bool) {
@@ -46,6 +50,15 @@ func (i *instance) find(action string) (described, bool) {
 		}
 	}
 	return described{}, false
+}
+
+func (i *instance) findSource(name string) (describedSource, bool) {
+	for _, each := range i.sources {
+		if each.Name == name {
+			return each, true
+		}
+	}
+	return describedSource{}, false
 }
 
 // watch returns when the process has to go, and says why.
@@ -98,13 +111,12 @@ func (i *instance) askRestart(reason error) {
 
 // account records that steps began or ceased to wait, or that a call has hung.
 // A hung plugin is restarted only once that would fail no other step.
-func (i *instance) account(awaited int, hung bool) {
+func (i *instance) account(awaited int, hung error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	i.awaited += awaited
-	i.hung = i.hung || hung
-	if i.hung && i.awaited == 0 {
-		i.askRestart(errHung)
+	if i.hung = cmp.Or(i.hung, hung); i.hung != nil && i.awaited == 0 {
+		i.askRestart(i.hung)
 	}
 }
 

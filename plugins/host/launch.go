@@ -34,7 +34,7 @@ type described struct {
 
 var errSlowStart = errors.New("it was not ready")
 
-// launch starts a process and learns its actions. It leaves nothing behind if it fails.
+// launch starts a process and learns what it offers. It leaves nothing behind if it fails.
 func launch(ctx context.Context, spec Spec, out *output) (*instance, error) {
 	cmd, err := command(spec)
 	if err != nil {
@@ -107,8 +107,18 @@ func (i *instance) connect(ctx context.Context, config *plugin.ClientConfig) err
 	if err != nil {
 		return fmt.Errorf("calling Describe: %s", wire.Line(status.Convert(err).Message()))
 	}
-	if len(reply.GetActions()) == 0 {
-		return errors.New("it describes no action")
+	if len(reply.GetActions())+len(reply.GetSources()) == 0 {
+		return errors.New("it describes no action and no source")
+	}
+	for _, each := range reply.GetSources() {
+		source, err := wire.DecodeSource(each)
+		if err != nil {
+			return err
+		}
+		if _, taken := i.findSource(source.Name); taken {
+			return fmt.Errorf("it describes two sources named %s", source.Name)
+		}
+		i.sources = append(i.sources, describedSource{source, cmp.Or(max(each.GetMaxSilence().AsDuration(), 0), defaultSilence)})
 	}
 	for _, each := range reply.GetActions() {
 		action, err := wire.DecodeAction(each)

@@ -153,7 +153,7 @@ func (p *process) fate() error {
 	if p.dismissed {
 		return fmt.Errorf("was stopped: %w", errClosed)
 	}
-	if errors.Is(p.reason, errFrozen) || errors.Is(p.reason, errHung) {
+	if errors.Is(p.reason, errFrozen) || errors.Is(p.reason, errHung) || errors.Is(p.reason, errSilent) {
 		return p.reason
 	}
 	return fmt.Errorf("exited (%s)", p.cmd.ProcessState)

@@ -25,6 +25,8 @@ type supervisor struct {
 	// With neither current nor failure, a start is under way.
 	current *instance
 	failure error
+	// sources are those of the last process that started.
+	sources []describedSource
 	changed chan struct{}
 }
 
@@ -50,7 +52,7 @@ func (s *supervisor) run(ctx context.Context) {
 			s.host.health.Set(part, fmt.Errorf("cannot start: %w", err))
 			s.set(nil, err)
 		} else {
-			s.log.Info("plugin started", "pid", running.process.pid(), "actions", len(running.actions), "tls", running.tls)
+			s.log.Info("plugin started", "pid", running.process.pid(), "actions", len(running.actions), "sources", len(running.sources), "tls", running.tls)
 			s.host.health.Set(part, nil)
 			s.set(running, nil)
 			started := time.Now()
@@ -84,7 +86,9 @@ func (s *supervisor) pause(ctx context.Context, backoff time.Duration) {
 func (s *supervisor) set(current *instance, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.current, s.failure = current, failure
+	if s.current, s.failure = current, failure; current != nil {
+		s.sources = current.sources
+	}
 	if current != nil || failure != nil {
 		select {
 		case <-s.wanted:

@@ -1,4 +1,4 @@
-// Package sdk serves actions written in Go as a lastcall plugin.
+// Package sdk serves actions and sources written in Go as a lastcall plugin.
 //
 // An action is a struct of settings and a function:
 //
@@ -18,6 +18,7 @@
 //
 // The types are those of the engine, so a definition works unchanged whether it
 // is served or compiled in. Package sdktest runs one with no host.
+// For a source, see [DefineSource] and [ServePlugin].
 package sdk
 
 import (

@@ -1,7 +1,9 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"math"
@@ -27,12 +29,21 @@ import (
 //
 // It takes over standard input, and sets OpenTelemetry's global tracer provider
 // and propagator, so that spans started from a call's context land in the run's trace.
-func Serve(actions ...*Action) {
+func Serve(actions ...*Action) { ServePlugin(Plugin{Actions: actions}) }
+
+// Plugin is all that one program offers.
+type Plugin struct {
+	Actions []*Action
+	Sources []*Source
+}
+
+// ServePlugin is [Serve] for a plugin that has sources.
+func ServePlugin(offered Plugin) {
 	if os.Getenv(wire.CookieKey) != wire.CookieValue {
 		fmt.Fprintf(os.Stderr, "This is a lastcall plugin: declare it under \"plugins\" in lastcall's configuration.\nTo try it, run: lastcall plugin check %s\n", os.Args[0])
 		os.Exit(1)
 	}
-	s := &server{actions: actions, tracing: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(&spanRelay{}))}
+	s := &server{actions: offered.Actions, sources: offered.Sources, tracing: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(&spanRelay{}))}
 	otel.SetTracerProvider(s.tracing)
 	otel.SetTextMapPropagator(propagation.TraceContext{})
 
@@ -61,6 +72,7 @@ func Serve(actions ...*Action) {
 type server struct {
 	pb.UnimplementedPluginServiceServer
 	actions       []*Action
+	sources       []*Source
 	tracing       trace.TracerProvider
 	restoreOutput func()
 }
@@ -74,16 +86,54 @@ func (s *server) Describe(context.Context, *pb.DescribeRequest) (*pb.DescribeRes
 	for _, action := range s.actions {
 		reply.Actions = append(reply.Actions, wire.EncodeAction(action))
 	}
+	for _, source := range s.sources {
+		reply.Sources = append(reply.Sources, wire.EncodeSource(source.described, source.maxSilence))
+	}
 	return reply, nil
 }
 
 func (s *server) Validate(ctx context.Context, request *pb.ValidateRequest) (*pb.ValidateResponse, error) {
-	action, err := s.find(request.GetAction())
-	if err != nil {
+	var validate func(context.Context, json.RawMessage) error
+	if source, err := s.findSource(request.GetSource()); err == nil {
+		validate = source.Validate
+	} else if action, err := s.find(request.GetAction()); err == nil {
+		validate = action.Validate
+	} else {
 		return nil, err
 	}
-	err = guard(func() error { return action.Validate(ctx, wire.JSON(request.GetConfigJson())) })
-	return &pb.ValidateResponse{Faults: wire.EncodeFaults(err)}, nil
+	return &pb.ValidateResponse{Faults: wire.EncodeFaults(guard(func() error { return validate(ctx, wire.JSON(request.GetConfigJson())) }))}, nil
+}
+
+func (s *server) Watch(request *pb.WatchRequest, stream grpc.ServerStreamingServer[pb.WatchResponse]) error {
+	source, err := s.findSource(request.GetSource())
+	if err != nil {
+		return err
+	}
+	var sending sync.Mutex
+	w := &Watcher{Node: request.GetNode(), DryRun: request.GetDryRun(), Report: func(notices []Notice, err error) {
+		response := &pb.WatchResponse{}
+		if err != nil {
+			response.Error = cmp.Or(wire.Line(err.Error()), "the source gave no reason")
+		}
+		for _, n := range notices {
+			response.Notices = append(response.Notices, wire.EncodeNotice(n.Node, Event{
+				Type: n.Type, ID: n.ID, Effect: n.Effect, Description: n.Description, NoticeTime: n.NoticeTime, Deadline: n.Deadline, Attributes: n.Attributes,
+			}))
+		}
+		sending.Lock()
+		defer sending.Unlock()
+		_ = stream.Send(response) // it fails only once the context has ended
+	}}
+	return guard(func() error { return source.Watch(stream.Context(), w, wire.JSON(request.GetConfigJson())) })
+}
+
+func (s *server) findSource(name string) (*Source, error) {
+	for _, source := range s.sources {
+		if source.described.Name == name {
+			return source, nil
+		}
+	}
+	return nil, status.Errorf(codes.NotFound, "there is no source %q", name)
 }
 
 func (s *server) Run(stream stream) error {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -65,18 +64,14 @@ func New(d *deps.Deps) *engine.SourceType {
 type policy struct {
 	selector labels.Selector
 	rules    []rule
-	limit    int
-	percent  bool
+	limit    nodescan.Limit
 }
 
 func (c config) parse() (p policy, err error) {
 	p.selector, err = nodescan.Selector(c.NodeSelector)
 	faults := []error{err}
-	var number string
-	number, p.percent = strings.CutSuffix(strings.TrimSpace(c.Limit), "%")
-	if p.limit, err = strconv.Atoi(strings.TrimSpace(number)); err != nil || p.limit < 1 || p.percent && p.limit > 100 {
-		faults = append(faults, engine.Invalid("limit", "%q is neither a count such as 3 nor a share from 1%% to 100%%", c.Limit))
-	}
+	p.limit, err = nodescan.ParseLimit(c.Limit)
+	faults = append(faults, err)
 	if len(c.Conditions) == 0 {
 		faults = append(faults, engine.Invalid("conditions", "is empty; name at least one"))
 	}
@@ -117,14 +112,6 @@ func (r rule) parse(path string) (rule, error) {
 
 func (r rule) matches(c corev1.NodeCondition) bool {
 	return string(c.Type) == r.Type && slices.Contains(r.Status, string(c.Status)) && (len(r.Reason) == 0 || slices.Contains(r.Reason, c.Reason))
-}
-
-// most is how many of the watched nodes may be affected.
-func (p policy) most(watched int) int {
-	if p.percent {
-		return max(1, watched*p.limit/100)
-	}
-	return p.limit
 }
 
 type source struct {

@@ -17,7 +17,10 @@ const lookUpFor = 2 * time.Minute
 
 // deliver tells the sink at once what it can, and returns a function that does the rest and waits for the notice's fate.
 func (c *consumer) deliver(n notice) func(context.Context) fate {
-	// An end needs no owner: for an instance that is not ours there is nothing to end.
+	if n.reservation != "" {
+		return func(ctx context.Context) fate { return c.deliverToBlock(ctx, n) }
+	}
+	// Withdrawals skip the ownership check, since another cluster's instance has no run here.
 	var ended <-chan struct{}
 	switch {
 	case n.verb == withdrawn:
@@ -66,6 +69,28 @@ func (c *consumer) deliver(n notice) func(context.Context) fate {
 			}
 		}
 	}
+}
+
+// deliverToBlock gives the notice to each Node in the reservation.
+func (c *consumer) deliverToBlock(ctx context.Context, n notice) fate {
+	var instances []string
+	region, err := c.deps.AWS.In(ctx, n.Region)
+	if err == nil {
+		instances, err = region.EC2.InReservation(ctx, n.reservation)
+	}
+	if err != nil {
+		c.deps.Log.Warn("cannot list the instances of a Capacity Block that is ending", "reservation", n.reservation, "error", err)
+		return undecided
+	}
+	var outcomes []func(context.Context) fate
+	for _, n.InstanceID = range instances {
+		outcomes = append(outcomes, c.announce(n, c.manages(c.deps.Nodes.Find(n.InstanceID)), nil))
+	}
+	result := finished
+	for _, outcome := range outcomes {
+		result = max(result, outcome(ctx))
+	}
+	return result
 }
 
 // promptWithin is the age up to which a hook's message is believed without a look-up.

@@ -20,6 +20,8 @@ const largestMessage = 512 << 10
 type notice struct {
 	engine.Event
 	verb verb
+	// reservation is set, in place of the instance, for all of those in a Capacity Block.
+	reservation string
 }
 
 type verb int

@@ -1,11 +1,14 @@
 package sqs
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/humanize"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // spotNotice is how long before the interruption EC2 issues its warning.
@@ -17,6 +20,8 @@ type ec2Detail struct {
 	TerminationTime string `json:"instance-termination-time"`
 	Lifecycle       string `json:"instance-lifecycle"`
 	State           string `json:"state"`
+	Reservation     string `json:"capacity-reservation-id"`
+	EndDate         string `json:"end-date"`
 }
 
 func parseEC2(base engine.Event, detailType string, raw []byte) ([]notice, error) {
@@ -45,9 +50,8 @@ func parseEC2(base engine.Event, detailType string, raw []byte) ([]notice, error
 		default:
 			return nil, fmt.Errorf("unknown instance state %q", humanize.Clip(detail.State, 32))
 		}
-	case "Capacity Block Expiration Warning":
-		// It names no instance. Each gets a warning of its own later.
-		return nil, nil
+	case "Capacity Block Reservation Expiration Warning", "Capacity Block Expiration Warning":
+		return n.endOfBlock(detail)
 	default:
 		return nil, fmt.Errorf("unknown detail-type %q", humanize.Clip(detailType, 80))
 	}
@@ -69,6 +73,20 @@ func (n *notice) interrupt(detail ec2Detail) {
 	if at, ok := parseTime(detail.TerminationTime); ok {
 		n.Deadline = at
 	}
+}
+
+var reservationID = regexp.MustCompile(`^cr-[0-9a-z]{1,40}$`)
+
+// endOfBlock names no instance. EC2 begins to terminate them ten minutes after this warning, and half an hour before the end at the latest.
+func (n *notice) endOfBlock(detail ec2Detail) ([]notice, error) {
+	end, ok := parseTime(detail.EndDate)
+	if !ok || !reservationID.MatchString(detail.Reservation) {
+		return nil, errors.New("names no capacity reservation and its end")
+	}
+	n.Type, n.Effect, n.ID, n.reservation = engine.ScheduledMaintenance, engine.EffectTerminate, detail.Reservation, detail.Reservation
+	n.Deadline = timeutil.Earlier(n.NoticeTime.Add(10*time.Minute), end.Add(-30*time.Minute))
+	n.Attributes = attributes("capacity-reservation-id", detail.Reservation, "end-date", detail.EndDate)
+	return []notice{*n}, nil
 }
 
 // off reports whether the notice says that the machine has stopped running.

@@ -49,6 +49,7 @@ func New(d *deps.Deps) *engine.SourceType {
 			awsx.Allow(awsx.Queue, "sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"),
 			{API: "AWS", Verbs: []string{"autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeLifecycleHooks"}, Why: "To check a hook's message, and to find the group for `concurrency`."},
 			{API: "AWS", Verbs: []string{"autoscaling:DescribeTags"}, If: "groupTag"},
+			{API: "AWS", Verbs: []string{"ec2:DescribeInstances"}, Why: "To find the instances of a Capacity Block that is ending."},
 		},
 		Validate: validate,
 		Open: func(c config) (engine.Source, error) {

@@ -30,8 +30,8 @@ func phases(n int, cycle time.Duration) []time.Duration {
 	return moments
 }
 
-// latency times one node's notice to its cordon, and to its last pod's SIGTERM.
-func (b *bench) latency(over channel) func(context.Context) error {
+// latency times one node's notice to its cordon, and to its last pod's SIGTERM. Over the other channels only lastcall plays, once in each round.
+func (b *bench) latency(over channel, others ...channel) func(context.Context) error {
 	return func(ctx context.Context) error {
 		cp, err := lab.StartControlPlane(ctx, lab.ControlPlaneOptions{})
 		if err != nil {
@@ -50,6 +50,11 @@ func (b *bench) latency(over channel) func(context.Context) error {
 			for _, contender := range b.field(round, contenders...) {
 				if err := b.latencyTrial(ctx, cp, contender, over, phase); err != nil {
 					return fmt.Errorf("%s: %w", contender, err)
+				}
+			}
+			for _, other := range others {
+				if err := b.latencyTrial(ctx, cp, lastcall, other, phase); err != nil {
+					return fmt.Errorf("%s: %w", other.source, err)
 				}
 			}
 		}

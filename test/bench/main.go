@@ -40,6 +40,10 @@ type bench struct {
 var scenarioNames = []string{"idle", "imds", "gce", "sqs", "budget", "pods", "storm", "services", "assist", "growth", "fleet"}
 
 func main() {
+	if slices.Equal(os.Args[1:], []string{pluginArgument}) {
+		servePlugin()
+		return
+	}
 	log.SetFlags(log.Ltime)
 	opts, err := parse(os.Args[1:], os.Stderr)
 	if errors.Is(err, flag.ErrHelp) {
@@ -116,13 +120,17 @@ func (b *bench) run(ctx context.Context) error {
 	if err := b.install(dir); err != nil {
 		return err
 	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
 	began := time.Now()
 	// The first scenarios mostly wait, so the agents can idle meanwhile.
 	idled := make(chan error, 1)
 	go func() { idled <- b.play(ctx, "idle", b.idleAgents) }()
 	err = errors.Join(
 		b.play(ctx, "imds", b.latency(overIMDS)),
-		b.play(ctx, "gce", b.latency(overGCE)),
+		b.play(ctx, "gce", b.latency(overGCE, overPlugin(self))),
 		b.play(ctx, "sqs", b.latency(overSQS)),
 		b.play(ctx, "budget", b.budget),
 		<-idled,

@@ -37,6 +37,7 @@ func judge(r *results, o options) []verdict {
 	within(toCordon("imds"), 0.3)
 	within(toLastSignal("imds"), 0.5)
 	within(toCordon("gce"), 0.1)
+	atMost(toCordon("plugin/gce").Name+", s more than the built-in source", r.median(toCordon("plugin/gce"), lastcall)-r.median(toCordon("gce"), lastcall), 0.02)
 	within(toCordon("sqs"), 0.1)
 	within(budgetToSignal, 0.1)
 
@@ -70,7 +71,7 @@ func judge(r *results, o options) []verdict {
 	}
 
 	// The peak is what counts, since a kernel may take back an idle process's code pages.
-	within(idlePeak(agent), 50)
+	within(idlePeak(agent), 45)
 	peak := r.median(idlePeak(agent), lastcall)
 	add(idlePeak(agent).Name+", MiB, the aim", peak, "below", 43, peak < 43)
 	within(idleCPU(agent), 5)

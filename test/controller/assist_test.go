@@ -132,7 +132,7 @@ func TestKubectlDrainWaitsForThePodsStepsAndIsOneRun(t *testing.T) {
 	if step.Outcome != engine.Success || r.Kubelet.Fate(r.pod).Signalled.Before(step.Finished) || r.Kubelet.Fate(plain).Signalled.After(step.Finished) {
 		t.Errorf("the step was %+v, its pod %+v and the other %+v", step, r.Kubelet.Fate(r.pod), r.Kubelet.Fate(plain))
 	}
-	if outputs := string(run.Progress.Steps[0].Outputs); run.Event.Attributes["remover"] != "drain" || !strings.Contains(outputs, r.pod.Name+`","fate":"evicted"`) {
+	if outputs := string(run.Progress.Steps[0].Outputs); run.Event.Attributes["remover"] != "drain" || !strings.Contains(outputs, `"evicted":2`) {
 		t.Errorf("got %+v with the outputs %s", run.Event, outputs)
 	}
 	r.kubectl("uncordon", r.node)

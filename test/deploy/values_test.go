@@ -148,6 +148,7 @@ func TestValuesThatCannotWorkAreRefused(t *testing.T) {
 	t.Parallel()
 	const steps = "preset: aws\nagent: {pipelines: [{name: a, events: [spot-interruption], steps: "
 	for values, want := range map[string]string{
+		"controller: {sources: {http: {token: plain}}}": "kept out of the ConfigMap",
 		"preset: eks":                                     "preset",
 		"drainOnRebalence: true":                          "drainOnRebalence",
 		"agent: {enabled: false}":                         "nothing to install",

@@ -25,13 +25,13 @@ func pluginTool(t *testing.T, dir string, env []string, argv ...string) {
 	}
 }
 
-func TestScaffoldedPluginWorksOutsideTheCheckout(t *testing.T) {
-	t.Parallel()
+// scaffold makes the plugin "hello" outside the checkout, and builds, tests and validates it.
+func scaffold(t *testing.T, flags ...string) (dir string) {
 	checkout, err := filepath.Abs("../..")
 	lab.Check(t, err)
 	parent := t.TempDir()
-	pluginCLI(t, parent, 0, "plugin", "new", "hello", "--sdk", checkout)
-	dir := filepath.Join(parent, "hello")
+	pluginCLI(t, parent, 0, append([]string{"plugin", "new", "hello", "--sdk", checkout}, flags...)...)
+	dir = filepath.Join(parent, "hello")
 
 	// These stand for "go mod tidy", which needs the network. With every requirement
 	// of the checkout listed, Go looks for no module beyond those that built this test.
@@ -48,8 +48,14 @@ func TestScaffoldedPluginWorksOutsideTheCheckout(t *testing.T) {
 
 	pluginTool(t, dir, offline, "go", "build", "-o", "hello", ".")
 	pluginTool(t, dir, offline, "go", "test", "-vet=off", "./...")
-	pluginCLI(t, dir, 0, "plugin", "check", "./hello", "--run", "--start-timeout", "1m")
 	pluginCLI(t, dir, 0, "validate", "lastcall.yaml")
+	return dir
+}
+
+func TestScaffoldedPluginWorksOutsideTheCheckout(t *testing.T) {
+	t.Parallel()
+	dir := scaffold(t)
+	pluginCLI(t, dir, 0, "plugin", "check", "./hello", "--run", "--start-timeout", "1m")
 
 	r := newPluginRig(t)
 	r.start(fmt.Sprintf("command: [%q]", filepath.Join(dir, "hello")), "{name: greet, uses: p/greet}")

@@ -10,19 +10,52 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/record"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 )
 
-func TestPluginBuiltFromTheReleasedSDKRuns(t *testing.T) {
+// buildReleased builds a package of the released commit, to which the plugin "greeter" is added.
+func buildReleased(t *testing.T, pkg string) (program string) {
 	source := t.TempDir()
 	if out, err := exec.CommandContext(t.Context(), filepath.Join(lab.Root(), "hack", "released.sh"), source).CombinedOutput(); err != nil {
 		t.Skipf("%v: %s", err, out)
 	}
 	lab.Check(t, os.CopyFS(filepath.Join(source, "greeter"), os.DirFS("testdata/released-plugin")))
-	program := filepath.Join(source, "plugin")
-	if out, err := exec.CommandContext(t.Context(), "go", "-C", source, "build", "-o", program, "./greeter").CombinedOutput(); err != nil {
+	program = filepath.Join(source, "program")
+	if out, err := exec.CommandContext(t.Context(), "go", "-C", source, "build", "-o", program, pkg).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
+	return program
+}
+
+func TestReleasedBinaryLeavesANewerRecordWholeAndStillDrains(t *testing.T) {
+	released := buildReleased(t, "./cmd/lastcall")
+	t.Parallel()
+	r := newPluginRig(t)
+	order := filepath.Join(t.TempDir(), "order")
+	lab.Check(t, os.WriteFile(order, []byte(`{"Notices": [{"Type": "gpu-fault"}]}`), 0o600))
+	current := r.Run(lab.HandlerOptions{NodeName: r.node.Name, Env: []string{"TMPDIR=" + pluginSockets(t)}, Config: fmt.Sprintf(`
+eventTypes: {gpu-fault: {effect: reboot}}
+plugins: {p: {command: [%q], env: {START: sources}, startTimeout: 1m}}
+sources: {p/agent: {path: %q}}
+pipelines: [{name: gpu, events: [gpu-fault], steps: [{uses: cordon}]}]`, pluginFaulty(t), order)})
+	awaitRun(t, r.Lab, r.node.Name, "gpu-fault", inState(engine.StateFinished))
+	_, err := current.Terminate(t.Context())
+	lab.Check(t, err)
+	written := r.GetNode(r.node.Name).Annotations[record.Annotation]
+
+	old := r.Run(lab.HandlerOptions{Binary: released, NodeName: r.node.Name, Env: r.imds.Env(), Config: "sources: {imds: {}}", NoWait: true})
+	lab.Check(t, r.imds.Set(t.Context(), lab.EC2Notices{SpotTime: time.Now().Add(2 * time.Minute)}))
+	r.AwaitGone(r.pod)
+	_, err = old.Terminate(t.Context())
+	lab.Check(t, err)
+	if left := r.GetNode(r.node.Name).Annotations[record.Annotation]; left != written || !strings.Contains(written, `"version":2`) {
+		t.Errorf("the record was\n%s\nand is\n%s", written, left)
+	}
+}
+
+func TestPluginBuiltFromTheReleasedSDKRuns(t *testing.T) {
+	program := buildReleased(t, "./greeter")
 	t.Parallel()
 	r := newPluginRig(t)
 	r.start(fmt.Sprintf("command: [%q]", program), "{name: greet, uses: p/greet, with: {greeting: Farewell}, continueOnError: true},"+

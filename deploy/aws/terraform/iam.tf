@@ -15,7 +15,7 @@ locals {
     },
     # Describe calls cannot be limited to resources.
     {
-      Action   = ["autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeLifecycleHooks", "autoscaling:DescribeTags"] # generated: any
+      Action   = ["autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeLifecycleHooks", "autoscaling:DescribeTags", "ec2:DescribeInstanceStatus", "ec2:DescribeInstances"] # generated: any
       Resource = ["*"]
     },
     {

@@ -39,10 +39,14 @@
 {{/* A role gets only the plugins that it uses. */}}
 {{- $plugins := dict -}}
 {{- $_ := set $role "images" dict -}}
+{{- $used := keys .sources -}}
 {{- range $found.steps -}}
-  {{- if contains "/" .uses -}}
-    {{- $name := splitList "/" .uses | first -}}
-    {{- $plugin := get $v.plugins $name | required (printf "a step uses %s, but plugins has no %q" .uses $name) | deepCopy -}}
+  {{- $used = append $used .uses -}}
+{{- end -}}
+{{- range $used -}}
+  {{- if contains "/" . -}}
+    {{- $name := splitList "/" . | first -}}
+    {{- $plugin := get $v.plugins $name | required (printf "a step or a source uses %s, but plugins has no %q" . $name) | deepCopy -}}
     {{- if $plugin.image -}}
       {{- $_ := set $role.images $name (dict "image" $plugin.image "program" (first $plugin.command)) -}}
       {{- $_ := set $plugin "command" (prepend (rest $plugin.command) (print "/opt/lastcall/" $name)) -}}
@@ -53,7 +57,7 @@
 
 {{/* With no source the program picks the defaults for the cloud that it finds; the steps above are for RBAC. */}}
 {{- if .sources -}}
-  {{- range $key, $value := dict "sources" .sources "plugins" $plugins "stepGroups" $found.groups "pipelines" $own "defaultPipelines" $role.values.defaultPipelines "defaults" $defaults -}}
+  {{- range $key, $value := dict "sources" .sources "eventTypes" $v.eventTypes "plugins" $plugins "stepGroups" $found.groups "pipelines" $own "defaultPipelines" $role.values.defaultPipelines "defaults" $defaults -}}
     {{- if $value -}}
       {{- $_ := set $role.config $key $value -}}
     {{- end -}}

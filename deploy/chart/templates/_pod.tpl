@@ -90,6 +90,9 @@ spec:
         {{- with $role.sources.nodeRemoval }}
         - {name: evictions, containerPort: {{ include "lastcall.port" (dict "source" . "default" ":9747") }}}
         {{- end }}
+        {{- with $role.sources.http }}
+        - {name: events, containerPort: {{ include "lastcall.port" (dict "source" . "default" ":8090") }}}
+        {{- end }}
       startupProbe:
         httpGet: {path: /healthz, port: metrics}
         periodSeconds: 2

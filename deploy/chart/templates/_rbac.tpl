@@ -2,7 +2,8 @@
 {{- define "lastcall.defaultSteps" -}}
 {{- $steps := list -}}
 {{- range keys (.sources | default (dict "imds" dict)) -}}
-  {{- range $pipeline := get ($.root.Files.Get "permissions.yaml" | fromYaml).defaults . | default list -}}
+  {{- /* A plugin's source may report the same built-in types as http. */ -}}
+  {{- range $pipeline := get ($.root.Files.Get "permissions.yaml" | fromYaml).defaults (ternary "http" . (contains "/" .)) | default list -}}
     {{- $unused := or (has .name ($.defaults.skip | default list)) (and .drainOnRebalance (not $.defaults.drainOnRebalance)) -}}
     {{- range $.role.values.pipelines -}}
       {{- $unused = or $unused (eq .name $pipeline.name) (and (has (first $pipeline.events) .events) (not (or (hasKey . "if") .nodeSelector))) -}}

@@ -53,15 +53,23 @@ Users' text is only ever data here, never a Helm template, so its {{ }} and ${ }
 {{- $webhook := or $v.webhook.url $v.webhook.existingSecret -}}
 {{- range $role, $known := .known -}}
   {{- range keys (get $v $role).sources -}}
-    {{- if not (has . $known) -}}
-      {{- fail (printf "%s.sources has %q, which is not one of %s" $role . (join ", " $known)) -}}
+    {{- if not (or (has . $known) (contains "/" .)) -}}
+      {{- fail (printf "%s.sources has %q, which is not one of %s, or PLUGIN/SOURCE" $role . (join ", " $known)) -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
 {{- if not .sources -}}
   {{- fail "there is nothing to install: set agent.enabled, assistDrains, queue.url or controller.sources" -}}
 {{- end -}}
-{{- if gt (len $agent) 1 -}}
+{{- if hasKey $controller "http" -}}
+  {{- if not (get $controller.http "token" | toString | hasPrefix "${") -}}
+    {{- fail "controller.sources.http needs a token that is kept out of the ConfigMap: list a Secret under secrets, and set token to ${file:/secrets/NAME/KEY}" -}}
+  {{- end -}}
+{{- end -}}
+{{- if and ($v.agent.windows | default dict).enabled (not $v.agent.enabled) -}}
+  {{- fail "agent.windows would never run, as agent.enabled is false" -}}
+{{- end -}}
+{{- if gt (len (pick $agent "imds" "gce" "azure")) 1 -}}
   {{- fail (printf "an agent watches one cloud, but preset and agent.sources name %s" (keys $agent | sortAlpha | join " and ")) -}}
 {{- end -}}
 {{- if and $v.agent.enabled (not $agent) (or $v.agent.pipelines $v.stepGroups $webhook $v.drainOnRebalance $v.deregisterLoadBalancers (not $v.agent.defaultPipelines)) -}}

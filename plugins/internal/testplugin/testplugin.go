@@ -20,7 +20,7 @@ import (
 	"github.com/lastcall-dev/lastcall/plugins/sdk"
 )
 
-// Main serves the actions. The variable START makes the start go wrong.
+// Main serves the actions. The variable START makes the start go wrong, or adds sources.
 func Main() {
 	if need := os.Getenv("NEEDS_FILE"); need != "" {
 		if _, err := os.Stat(need); err != nil {
@@ -39,6 +39,8 @@ func Main() {
 		time.Sleep(time.Hour)
 	case "chatter":
 		fmt.Println("starting up, with the token", os.Getenv("TOKEN"))
+	case "sources":
+		sdk.ServePlugin(sdk.Plugin{Actions: []*sdk.Action{Noop()}, Sources: []*sdk.Source{obedient(sdk.Agent), obedient(sdk.Controller)}})
 	case "twins":
 		sdk.Serve(Noop(), Noop())
 	}

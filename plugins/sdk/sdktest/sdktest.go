@@ -1,4 +1,4 @@
-// Package sdktest runs an action in a test, with no host and no cluster.
+// Package sdktest runs an action or a source in a test, with no host and no cluster.
 //
 //	step := sdktest.New(t, action)
 //	step.Call.Node.Labels["role"] = "kafka"

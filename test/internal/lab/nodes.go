@@ -21,6 +21,8 @@ const (
 	AWS   Cloud = "aws"
 	GCE   Cloud = "gce"
 	Azure Cloud = "azure"
+	// BareMetal gives a Node no provider ID.
+	BareMetal Cloud = "none"
 )
 
 const awsZone = Region + "a"
@@ -67,6 +69,9 @@ func (c Cloud) placement(name string) (providerID, region, zone string) {
 func NewNode(spec NodeSpec) *corev1.Node {
 	name := cmp.Or(spec.Name, UniqueName("node"))
 	providerID, region, zone := spec.Cloud.placement(name)
+	if spec.Cloud == BareMetal {
+		providerID = ""
+	}
 	capacity := corev1.ResourceList{
 		corev1.ResourceCPU:    resource.MustParse(cmp.Or(spec.CPU, "16")),
 		corev1.ResourceMemory: resource.MustParse(cmp.Or(spec.Memory, "64Gi")),

@@ -1,5 +1,5 @@
-// Package aws stands in for SQS, Auto Scaling and both Elastic Load Balancing
-// APIs in tests, benchmarks and the demo. It speaks their wire protocols, over
+// Package aws stands in for SQS, Auto Scaling, a little of EC2 and both Elastic Load
+// Balancing APIs in tests, benchmarks and the demo. It speaks their wire protocols, over
 // loopback or in memory, and works under virtual time.
 package aws
 
@@ -38,13 +38,14 @@ type Cloud struct {
 	onGone    func(instance string)
 	balancers []*Balancer
 	buckets   map[string]*bucket
+	ec2       ec2
 }
 
 // Call is one request that was answered.
 type Call struct {
 	// Time is when it took effect.
 	Time time.Time
-	// Service is sqs, autoscaling, elb or elbv2.
+	// Service is sqs, autoscaling, ec2, elb or elbv2.
 	Service, Action string
 	// Params is the request's body: JSON for SQS, else an unescaped form.
 	Params string

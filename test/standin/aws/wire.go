@@ -22,7 +22,7 @@ func refuse(code, format string, args ...any) *refusal {
 
 func (r *refusal) status() int {
 	switch {
-	case strings.HasPrefix(r.Code, "AccessDenied"):
+	case strings.HasPrefix(r.Code, "AccessDenied"), r.Code == "UnauthorizedOperation":
 		return http.StatusForbidden
 	case r.Code == "ServiceUnavailable":
 		return http.StatusServiceUnavailable
@@ -32,7 +32,7 @@ func (r *refusal) status() int {
 	return http.StatusBadRequest
 }
 
-var serviceOfVersion = map[string]string{"2011-01-01": "autoscaling", "2012-06-01": "elb", "2015-12-01": "elbv2"}
+var serviceOfVersion = map[string]string{"2011-01-01": "autoscaling", "2016-11-15": "ec2", "2012-06-01": "elb", "2015-12-01": "elbv2"}
 
 // ServeHTTP tells the services apart by the request alone, so that one endpoint serves them all.
 func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -73,6 +73,8 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if isSQS {
 		writeJSON(w, result, refused)
+	} else if call.Service == "ec2" {
+		writeEC2(w, call.Action, result, refused)
 	} else {
 		writeXML(w, call.Action, result, refused)
 	}
@@ -96,6 +98,8 @@ func (c *Cloud) serveQuery(call Call, f form) (any, *refusal) {
 	switch {
 	case call.Service == "autoscaling":
 		return c.serveAutoScaling(call.Action, f)
+	case call.Service == "ec2":
+		return c.ec2.serve(call.Action, f)
 	case call.Service == "":
 		return nil, refuse("InvalidAction", "no service has version %q", f.Get("Version"))
 	case c.throttled(call):

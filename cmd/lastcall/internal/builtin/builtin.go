@@ -17,7 +17,9 @@ import (
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/sources/azure"
+	"github.com/lastcall-dev/lastcall/sources/ec2status"
 	"github.com/lastcall-dev/lastcall/sources/gce"
+	"github.com/lastcall-dev/lastcall/sources/httpsource"
 	"github.com/lastcall-dev/lastcall/sources/imds"
 	"github.com/lastcall-dev/lastcall/sources/nodeage"
 	"github.com/lastcall-dev/lastcall/sources/nodecondition"
@@ -56,6 +58,8 @@ func Wire(d *deps.Deps) cli.Builtins {
 			nodeage.New(d),
 			nodecondition.New(d),
 			noderemoval.New(d, holder),
+			ec2status.New(d),
+			httpsource.New(d),
 		},
 		Resolve: lifecycle.Resolver(d),
 	}

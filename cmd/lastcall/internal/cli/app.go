@@ -68,13 +68,14 @@ func (a *App) Load(ctx context.Context, paths []string, options pipelines.Option
 }
 
 func (a *App) load(ctx context.Context, paths []string, options pipelines.Options, forRole func(engine.Role) *App) *Loaded {
-	var plugins *host.Host
+	// A plugin's source may be what tells the role, so plugins start before the rest of the process is made.
+	plugins := host.New(a.Deps.Log, nil)
 	options.ForRole = func(role engine.Role) ([]*engine.Action, []*engine.SourceType) {
 		app := forRole(role)
-		plugins = host.New(app.Deps.Log, app.Deps.Health)
+		plugins.Bind(app.Deps)
 		return app.Actions, app.Sources
 	}
-	options.LatePlugin = func(plugin, action string) *engine.Action { return plugins.Late(plugin, action) }
+	options.LatePlugin, options.LateSource, options.PluginSources = plugins.Late, plugins.LateSource, plugins.Sources
 	options.OpenPlugin = func(ctx context.Context, p pipelines.Plugin) ([]*engine.Action, error) {
 		return plugins.Open(ctx, spec(p))
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"maps"
 	"runtime"
 	"slices"
 	"strings"
@@ -14,17 +15,24 @@ import (
 	"github.com/lastcall-dev/lastcall/pipelines"
 )
 
-// allActions returns the built-in actions, and those of the configuration's plugins.
-func (a *App) allActions(cmd *cobra.Command, paths []string) ([]*engine.Action, error) {
+// withPlugins adds to the built-ins what the configuration's plugins offer. Its sources have the types that it declares.
+func (a *App) withPlugins(cmd *cobra.Command, paths []string) (Builtins, error) {
 	if len(paths) == 0 {
-		return a.Actions, nil
+		return a.Builtins, nil
 	}
 	config, err := a.Inspect(cmd.Context(), paths, cmd.ErrOrStderr())
 	if err != nil {
-		return nil, err
+		return Builtins{}, err
 	}
 	defer config.Close()
-	return slices.Concat(a.Actions, config.PluginActions), nil
+	all := Builtins{Actions: slices.Concat(a.Actions, config.PluginActions), Sources: slices.Concat(a.Sources, config.PluginSources)}
+	for i, source := range all.Sources {
+		if source.DeclaredEvents {
+			all.Sources[i] = new(*source)
+			all.Sources[i].Events = slices.Concat(source.Events, slices.Sorted(maps.Keys(config.EventTypes)))
+		}
+	}
+	return all, nil
 }
 
 func (a *App) schemaCommand() *cobra.Command {
@@ -33,17 +41,17 @@ func (a *App) schemaCommand() *cobra.Command {
 		Short: "Print the JSON Schema of a configuration, for editors",
 		Example: `  lastcall schema > lastcall.schema.json
 
-  # With the actions of your plugins
+  # With your event types, and what your plugins offer
   lastcall schema --config lastcall.yaml > lastcall.schema.json`,
 		Args: cobra.NoArgs,
 	}
 	paths := ConfigFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		actions, err := a.allActions(cmd, *paths)
+		all, err := a.withPlugins(cmd, *paths)
 		if err != nil {
 			return err
 		}
-		_, err = cmd.OutOrStdout().Write(pipelines.Schema(actions, a.Sources))
+		_, err = cmd.OutOrStdout().Write(pipelines.Schema(all.Actions, all.Sources))
 		return err
 	}
 	return cmd
@@ -93,10 +101,11 @@ func (a *App) actionsCommand() *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("markdown", "output")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		out := cmd.OutOrStdout()
-		actions, err := a.allActions(cmd, *paths)
+		all, err := a.withPlugins(cmd, *paths)
 		if err != nil {
 			return err
 		}
+		actions := all.Actions
 		if len(args) == 1 {
 			i := slices.Index(names(actions), args[0])
 			if i < 0 {
@@ -106,7 +115,7 @@ func (a *App) actionsCommand() *cobra.Command {
 		}
 		switch {
 		case *markdown:
-			_, err = fmt.Fprint(out, pipelines.Reference(actions, a.Sources))
+			_, err = fmt.Fprint(out, pipelines.Reference(actions, all.Sources))
 		case len(args) == 1 && output.JSON():
 			err = WriteJSON(out, reportOf(actions[0]))
 		case len(args) == 1:

@@ -15,6 +15,12 @@ import (
 // ErrReported makes the program exit with status 1 and no further words.
 var ErrReported = errors.New("the command has reported its failure")
 
+// UsageError is a mistake in the command line that shows only once the command has begun.
+type UsageError struct{ error }
+
+// Usagef returns a [UsageError].
+func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(format, args...)} }
+
 // Root returns the program's command, with those of this package under it.
 func (a *App) Root() *cobra.Command {
 	root := &cobra.Command{
@@ -57,7 +63,7 @@ func Execute(ctx context.Context, root *cobra.Command) int {
 		return 0
 	case errors.Is(err, ErrReported):
 		return 1
-	case began:
+	case began && !errors.As(err, new(UsageError)):
 		fmt.Fprintln(root.ErrOrStderr(), "lastcall:", err)
 		return 1
 	}

@@ -38,7 +38,7 @@ func (a *App) runCommand() *cobra.Command {
 		Long: `Watch for termination notices, and run their pipelines.
 
 The sources decide the role. With imds, gce or azure this is an agent for the
-node that it runs on. With sqs, or a source that watches Nodes, it is a controller
+node that it runs on. With any other built-in source it is a controller
 for the whole cluster, and its replicas elect a leader. With no sources it finds out
 which cloud it is on, and with no pipelines it uses the default ones.`,
 		Example: `  # An agent with the default pipelines

@@ -94,7 +94,7 @@ func New(ctx context.Context, base deps.Deps, role engine.Role, version, lease s
 // Run works until ctx ends. Unfinished runs are then left on their Nodes for the next process.
 // Metrics and probes are served on the address, unless it is empty.
 func (d *Daemon) Run(ctx context.Context, config *pipelines.Config, resolve func(context.Context, engine.Event, *engine.Pipeline) (engine.Event, error), address string) error {
-	d.options.Pipelines, d.options.Resolve = config.Pipelines, resolve
+	d.options.Pipelines, d.options.EventTypes, d.options.Resolve = config.Pipelines, config.EventTypes, resolve
 	for _, configured := range config.Sources {
 		source, err := configured.Type.Open(configured.Settings)
 		if err != nil {

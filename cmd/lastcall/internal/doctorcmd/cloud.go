@@ -28,8 +28,10 @@ func (e *exam) sources(ctx context.Context) {
 		// Opening it also tells the actions its settings.
 		source, err := configured.Type.Open(configured.Settings)
 		switch {
+		case handlers.Absent(configured):
+			e.add(skipped, name, "its plugin is not running here", e.inPod())
 		case configured.Type.Role == engine.Agent && e.app.Deps.NodeName == "":
-			e.add(skipped, name, "a metadata service answers only on its own node", e.inPod())
+			e.add(skipped, name, "an agent's source answers only on its own node", e.inPod())
 		case handlers.Unresolved(configured.Settings):
 			e.add(skipped, name, "some of its settings are known only in the pod", e.inPod())
 		case slices.ContainsFunc(configured.Type.Permissions, onCloud) && !e.reachesAWS(ctx):

@@ -11,6 +11,7 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/record"
+	"github.com/lastcall-dev/lastcall/pipelines"
 )
 
 // few is how many names a check lists.
@@ -31,7 +32,10 @@ func clusterSection(nodes []*corev1.Node, unlisted error, own string, found []*h
 		queued := slices.ContainsFunc(found, func(h *handlers.Handler) bool {
 			return h.Config != nil && h.Role == engine.Controller && hears(h, engine.LifecycleTerminate, node)
 		})
-		if kube.Unidentified(node) && (node.Spec.ProviderID == "" || queued) {
+		onCloud := slices.ContainsFunc(found, func(h *handlers.Handler) bool {
+			return h.Config == nil || len(h.Sources) == 0 || slices.ContainsFunc(h.Sources, func(s pipelines.Source) bool { return s.Type.Provider != "" })
+		})
+		if kube.Unidentified(node) && (node.Spec.ProviderID == "" && onCloud || queued) {
 			nameless = append(nameless, node.Name)
 		}
 		stored, err := record.Read(node)
@@ -75,7 +79,7 @@ func (s *section) overlaps(found []*handlers.Handler, nodes []*corev1.Node) {
 	for i, a := range controllers {
 		for _, b := range controllers[i+1:] {
 			var shared []string
-			for _, t := range engine.EventTypes() {
+			for _, t := range a.AllEventTypes() {
 				if slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return takes(a, t, node) && takes(b, t, node) }) {
 					shared = append(shared, string(t))
 				}

@@ -171,6 +171,11 @@ func (e *exam) plugins() {
 				actions = append(actions, short)
 			}
 		}
+		for _, source := range h.PluginSources {
+			if short, ok := strings.CutPrefix(source.Name, plugin.Name+"/"); ok {
+				actions = append(actions, "the source "+short)
+			}
+		}
 		if name := "plugin " + plugin.Name; len(actions) == 0 {
 			e.add(skipped, name, "it can be started only in the pod", e.inPod())
 		} else {

@@ -66,7 +66,7 @@ func (r *rig) cordon() {
 // trigger starts a drill, and returns once it waits for a handler.
 func (r *rig) trigger(ctx context.Context, d drill) <-chan error {
 	d.yes, d.request = true, cmp.Or(d.request, &sample.Request{Type: engine.SpotInterruption})
-	d.sources = builtin.Wire(&deps.Deps{}).Sources
+	d.app = cli.App{Wire: builtin.Wire}.With(&deps.Deps{})
 	ended := make(chan error, 1)
 	go func() { ended <- d.run(ctx, r.session) }()
 	synctest.Wait()

@@ -38,7 +38,7 @@ its machine may still be taken away. One that waits also needs --event.`,
   lastcall restore ip-10-0-3-17 --event rebalance-recommendation --force`,
 	}
 	var e ending
-	sample.Choice(cmd, &e.only, "event", "end only the runs for this type of event", engine.EventTypes()...)
+	sample.EventFlag(cmd, &e.only, "end only the runs for this type of event")
 	cmd.Flags().BoolVar(&e.force, "force", false, "also end real events that are running or have succeeded")
 	return nodeCommand(cmd, func(ctx context.Context, s *session) error {
 		r, err := s.restore(ctx, e)
@@ -91,6 +91,9 @@ func (s *session) restore(ctx context.Context, e ending) (*restoration, error) {
 	err := s.amend(ctx, func(node *corev1.Node, stored *engine.Record) error {
 		if _, err := record.Read(node); err != nil {
 			return fmt.Errorf("%w\nWhat lastcall changed is not known: undo it by hand, and remove the record with \"kubectl annotate node %s %s-\"", err, s.node, record.Annotation)
+		}
+		if err := sample.CheckType(e.only, typesIn(stored)...); err != nil {
+			return err
 		}
 		r.Ended = []runview.Run{}
 		for i := range stored.Runs {

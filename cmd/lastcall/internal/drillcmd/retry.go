@@ -28,7 +28,7 @@ event ends. The exit status is 0 only if the run succeeds.`,
   lastcall retry ip-10-0-3-17 --event lifecycle-terminate`,
 	}
 	var only engine.EventType
-	sample.Choice(cmd, &only, "event", "only the run for this type of event", engine.EventTypes()...)
+	sample.EventFlag(cmd, &only, "only the run for this type of event")
 	return nodeCommand(cmd, func(ctx context.Context, s *session) error { return s.retry(ctx, only) })
 }
 
@@ -39,6 +39,9 @@ func (s *session) retry(ctx context.Context, only engine.EventType) error {
 		return errors.New("interrupted: the node is unchanged")
 	}
 	err := s.amend(ctx, func(node *corev1.Node, stored *engine.Record) error {
+		if err := sample.CheckType(only, typesIn(stored)...); err != nil {
+			return err
+		}
 		run, err := s.heldRun(stored, only)
 		if err == nil {
 			run.RetriesAsked = max(run.RetriesAsked, run.Progress.RetriesDone) + 1

@@ -75,6 +75,16 @@ func (s *session) amend(ctx context.Context, change func(*corev1.Node, *engine.R
 	return store.Amend(ctx, s.node, change)
 }
 
+// typesIn lists the types of a record's events that are not built in.
+func typesIn(stored *engine.Record) (types []engine.EventType) {
+	for _, run := range stored.Runs {
+		if !slices.Contains(engine.EventTypes(), run.Event.Type) {
+			types = append(types, run.Event.Type)
+		}
+	}
+	return types
+}
+
 // nodeNews is the Node, which is nil once it is deleted, or why it cannot be watched.
 type nodeNews struct {
 	node *corev1.Node

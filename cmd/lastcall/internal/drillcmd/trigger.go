@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/handlers"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/sample"
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/humanize"
@@ -29,7 +31,7 @@ const (
 
 type drill struct {
 	request                   *sample.Request
-	sources                   []*engine.SourceType
+	app                       *cli.App
 	role                      engine.Role
 	yes, destructive, restore bool
 }
@@ -52,7 +54,7 @@ restore". The exit status is 0 only if the run succeeds.`,
   # From a script: a shorter notice, and the node put back afterwards
   lastcall trigger ip-10-0-3-17 --event spot-interruption --deadline 45s --yes --restore -o json`,
 	}
-	d := &drill{request: sample.Flags(cmd), sources: app.Sources}
+	d := &drill{request: sample.Flags(cmd), app: app}
 	sample.Choice(cmd, &d.role, "role", "who runs the drill, if not the first with a pipeline for it", engine.Agent, engine.Controller)
 	cmd.Flags().BoolVarP(&d.yes, "yes", "y", false, "do not ask for confirmation")
 	cmd.Flags().BoolVar(&d.destructive, "destructive", false, "also run the steps that end the instance or delete its Node")
@@ -62,6 +64,9 @@ restore". The exit status is 0 only if the run succeeds.`,
 }
 
 func (d *drill) run(ctx context.Context, s *session) error {
+	if err := d.checkType(ctx, s); err != nil {
+		return err
+	}
 	node, err := s.client.Node(ctx, s.node)
 	if err != nil {
 		return err
@@ -110,8 +115,29 @@ func (d *drill) run(ctx context.Context, s *session) error {
 	return f.conclude(ctx, d.restore)
 }
 
+// checkType asks the installed configurations about a type that is not built in. Without any, only a likely slip is refused.
+func (d *drill) checkType(ctx context.Context, s *session) error {
+	unknown := sample.CheckType(d.request.Type)
+	if unknown == nil {
+		return nil
+	}
+	found, done, err := handlers.Find(ctx, handlers.Prepare(d.app, s.client, "", ""), handlers.Options{Paths: new([]string), SeveralControllers: true}, nil)
+	if err == nil {
+		done()
+	}
+	if declared := handlers.Declared(found); len(declared) > 0 || err == nil && found[0].Installed != nil {
+		return sample.CheckType(d.request.Type, slices.Collect(maps.Keys(declared))...)
+	}
+	if slices.ContainsFunc(engine.EventTypes(), func(t engine.EventType) bool {
+		return humanize.Closest(string(d.request.Type), []string{string(t)}) != ""
+	}) {
+		return unknown
+	}
+	return nil
+}
+
 func (d *drill) event(node *corev1.Node, now time.Time) engine.Event {
-	event := d.request.Event(d.sources, node, pipelines.Source{}, now)
+	event := d.request.Event(d.app.Sources, node, pipelines.Source{}, now)
 	event.Drill, event.Source, event.Description = true, drillSource, "a drill, started with lastcall trigger"
 	if latest := event.NoticeTime.Add(longestNotice); d.request.Deadline == nil && event.Deadline.After(latest) {
 		event.Deadline = latest

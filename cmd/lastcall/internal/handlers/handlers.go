@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -162,6 +163,20 @@ func (h *Handler) load(ctx context.Context, app *cli.App, paths []string, option
 func (h *Handler) Unasked(action *engine.Action) bool {
 	return strings.Contains(action.Name, "/") && !slices.ContainsFunc(h.PluginActions, func(a *engine.Action) bool { return a.Name == action.Name })
 }
+
+// Declared returns the event types of the configurations that can be used.
+func Declared(found []*Handler) map[engine.EventType]engine.Effect {
+	all := map[engine.EventType]engine.Effect{}
+	for _, h := range found {
+		if h.Config != nil {
+			maps.Copy(all, h.EventTypes)
+		}
+	}
+	return all
+}
+
+// Absent reports whether a source is that of a plugin which is not running here.
+func Absent(source pipelines.Source) bool { return source.Type.Role == "" }
 
 // Unresolved reports whether settings still refer to a variable or a file that only the handler's pod has.
 func Unresolved(settings json.RawMessage) bool { return bytes.Contains(settings, []byte("${")) }

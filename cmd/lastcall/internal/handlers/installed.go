@@ -105,7 +105,7 @@ func parse(ctx context.Context, app *cli.App, m *corev1.ConfigMap, in *Installat
 	there := *app.Deps
 	there.PodNamespace = in.Namespace
 	app = app.With(&there)
-	options.Actions, options.Sources, options.NoFiles = app.Actions, app.Sources, true
+	options.Actions, options.Sources, options.NoFiles, options.Role = app.Actions, app.Sources, true, in.Role
 	options.LookupEnv = func(name string) (string, bool) {
 		value, ok := env[name]
 		return value, ok

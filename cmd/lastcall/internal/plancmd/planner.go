@@ -1,8 +1,10 @@
 package plancmd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -35,12 +37,14 @@ func newPlanner(app *cli.App, found []*handlers.Handler, request sample.Request)
 		}
 		// Opening a source tells the actions its settings, such as which hooks are ours.
 		for _, source := range h.Sources {
-			if _, err := source.Type.Open(source.Settings); err != nil && !handlers.Unresolved(source.Settings) {
+			if _, err := source.Type.Open(source.Settings); err != nil && !handlers.Unresolved(source.Settings) && !handlers.Absent(source) {
 				return nil, fmt.Errorf("setting up source %s: %w", source.Type.Name, err)
 			}
 		}
 	}
-	return &planner{app: app, handlers: found, request: request}, nil
+	declared := handlers.Declared(found)
+	request.Effect = cmp.Or(request.Effect, declared[request.Type])
+	return &planner{app: app, handlers: found, request: request}, sample.CheckType(request.Type, slices.Collect(maps.Keys(declared))...)
 }
 
 func (p *planner) origin() string {

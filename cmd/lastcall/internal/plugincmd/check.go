@@ -56,9 +56,11 @@ unless --run is given. It exits with 1 if a check fails.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.options.Action, "action", "", "check only this action")
-	flags.StringVar(&f.with, "with", "", "the action's settings, as a `JSON` object")
+	flags.StringVar(&f.options.Source, "source", "", "check only this source")
+	cmd.MarkFlagsMutuallyExclusive("action", "source")
+	flags.StringVar(&f.with, "with", "", "the settings, as a `JSON` object")
 	flags.StringVar(&f.pod, "pod", "", "call the action as a step under eachPod, for a made-up pod with the fields in this `JSON` object")
-	flags.BoolVar(&f.options.Run, "run", false, "also call Run and Undo, whose effects are real")
+	flags.BoolVar(&f.options.Run, "run", false, "also call Run and Undo, whose effects are real, and have each source look once")
 	flags.StringArrayVar(&f.env, "env", nil, "give the plugin the variable `NAME=VALUE`, or NAME from this environment; repeats")
 	flags.DurationVar(&f.startTimeout, "start-timeout", 10*time.Second, "how long the plugin may take to start")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "show what the plugin prints and logs")

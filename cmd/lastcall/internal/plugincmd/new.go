@@ -30,6 +30,8 @@ type project struct {
 	Name, Module string
 	// SDK is the checkout of lastcall to build against, or empty.
 	SDK string
+	// Source asks for a source in place of an action.
+	Source bool
 }
 
 func newCommand() *cobra.Command {
@@ -37,8 +39,9 @@ func newCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "new NAME",
 		Short: "Write a new Go plugin into ./NAME",
-		Long:  "New writes a Go module with one working action, its test, a Dockerfile and a README.",
+		Long:  "New writes a Go module with one working action or source, its test, a Dockerfile and a README.",
 		Example: `  lastcall plugin new kafka
+  lastcall plugin new gpu --source
   lastcall plugin new kafka --module example.com/platform/kafka --sdk ~/src/lastcall`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
@@ -55,9 +58,10 @@ func newCommand() *cobra.Command {
 			if err := p.write(); err != nil {
 				return err
 			}
-			return templates().ExecuteTemplate(cmd.OutOrStdout(), "next", p)
+			return p.templates().ExecuteTemplate(cmd.OutOrStdout(), "next", p)
 		},
 	}
+	cmd.Flags().BoolVar(&p.Source, "source", false, "write a source of events, not an action")
 	cmd.Flags().StringVar(&p.Module, "module", "", "the Go module's `path` (default example.com/NAME)")
 	cmd.Flags().StringVar(&p.SDK, "sdk", "", "build against the checkout of lastcall in this `folder`")
 	return cmd
@@ -90,8 +94,12 @@ func isCheckout(folder string) bool {
 }
 
 // templates uses delimiters that leave a pipeline's own templates alone.
-func templates() *template.Template {
-	return template.Must(template.New("").Delims("[[", "]]").ParseFS(scaffold, "scaffold/*"))
+func (p project) templates() *template.Template {
+	kind := "action"
+	if p.Source {
+		kind = "source"
+	}
+	return template.Must(template.New("").Delims("[[", "]]").ParseFS(scaffold, "scaffold/*.tmpl", "scaffold/commands", "scaffold/"+kind+"/*"))
 }
 
 func (p project) write() error {
@@ -100,7 +108,7 @@ func (p project) write() error {
 	} else if err != nil {
 		return err
 	}
-	for _, t := range templates().Templates() {
+	for _, t := range p.templates().Templates() {
 		name, isFile := strings.CutSuffix(t.Name(), ".tmpl")
 		if !isFile {
 			continue

@@ -26,7 +26,7 @@ type Request struct {
 // Flags adds --event, which is required, and the flags that shape the event.
 func Flags(cmd *cobra.Command) *Request {
 	r := &Request{Attributes: map[string]string{}}
-	Choice(cmd, &r.Type, "event", "the type of event", engine.EventTypes()...)
+	EventFlag(cmd, &r.Type, "the type of event")
 	_ = cmd.MarkFlagRequired("event") // it was added just now
 	Choice(cmd, &r.Effect, "effect", "what happens to the machine, if not the usual",
 		engine.EffectTerminate, engine.EffectStop, engine.EffectHibernate, engine.EffectReboot, engine.EffectMigrate, engine.EffectNone)
@@ -49,12 +49,37 @@ func Flags(cmd *cobra.Command) *Request {
 	return r
 }
 
-// Choice adds a flag that takes one of a few words.
-func Choice[T ~string](cmd *cobra.Command, into *T, name, usage string, choices ...T) {
-	var all []string
+// EventFlag adds --event. It takes any name that a configuration could declare, which leaves the rest to [CheckType].
+func EventFlag(cmd *cobra.Command, into *engine.EventType, usage string) {
+	builtin := words(engine.EventTypes())
+	cmd.Flags().Func("event", usage+"; the `word` is one of "+strings.Join(builtin, ", ")+", or one under eventTypes", func(word string) error {
+		if *into = engine.EventType(word); !into.Valid() {
+			return fmt.Errorf("it must be one of %s%s", strings.Join(builtin, ", "), humanize.Hint(word, builtin))
+		}
+		return nil
+	})
+	cli.Complete(cmd, "event", builtin...)
+}
+
+// CheckType refuses an --event that is neither built in nor one of the others.
+func CheckType(eventType engine.EventType, others ...engine.EventType) error {
+	known := words(append(engine.EventTypes(), slices.Compact(slices.Sorted(slices.Values(others)))...))
+	if eventType == "" || slices.Contains(known, string(eventType)) {
+		return nil
+	}
+	return cli.Usagef(`invalid argument %q for "--event" flag: it must be one of %s%s`, eventType, strings.Join(known, ", "), humanize.Hint(string(eventType), known))
+}
+
+func words[T ~string](choices []T) (all []string) {
 	for _, choice := range choices {
 		all = append(all, string(choice))
 	}
+	return all
+}
+
+// Choice adds a flag that takes one of a few words.
+func Choice[T ~string](cmd *cobra.Command, into *T, name, usage string, choices ...T) {
+	all := words(choices)
 	list := strings.Join(all, ", ")
 	cmd.Flags().Func(name, usage+"; the `word` is one of "+list, func(word string) error {
 		if !slices.Contains(all, word) {

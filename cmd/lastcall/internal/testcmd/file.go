@@ -147,7 +147,6 @@ func (c *testCase) check(faults *yamltree.Faults) {
 	if e.Type == "" {
 		faults.Add(c.at("event"), "a case needs an event, such as event: spot-interruption")
 	}
-	checkWord(faults, e.at("type"), e.Type, words("event", "type"))
 	checkWord(faults, e.at("effect"), e.Effect, words("event", "effect"))
 	checkWord(faults, want.at("outcome"), want.Outcome, words("run", "outcome"))
 	if want.Pipeline == "" && want.Steps == nil && want.Pods == nil && want.Outcome == "" && want.Held == nil && want.StartsAfter == nil && want.StartsAt.IsZero() {

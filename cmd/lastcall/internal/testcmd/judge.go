@@ -31,6 +31,13 @@ func (j *judge) differs(at yamltree.Position, what string, want, got any) {
 func (j *judge) compare() {
 	want, got := j.Expect, j.got
 	event, node := j.scene(j.config)
+	var types []string
+	for _, t := range j.config.AllEventTypes() {
+		types = append(types, string(t))
+	}
+	if checkWord(&j.Faults, j.Event.at("type"), j.Event.Type, types); !slices.Contains(types, j.Event.Type) {
+		return
+	}
 	if len(j.config.Sources) > 0 && j.source(j.config).Type == nil {
 		j.Add(j.at("event"), "no %ssource in the configuration emits %s, so this cannot happen", strings.TrimLeft(j.Event.Source+" ", " "), event.Type)
 	}

@@ -63,7 +63,7 @@ func rehearse(ctx context.Context, config *pipelines.Config, c *testCase) (resul
 		ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 		event, node := c.scene(config)
 		e := engine.Start(ctx, engine.Options{
-			Role: config.Role, Pipelines: r.stubbed(config.Pipelines), Store: &store{node: node}, Observe: r.observe,
+			Role: config.Role, EventTypes: config.EventTypes, Pipelines: r.stubbed(config.Pipelines), Store: &store{node: node}, Observe: r.observe,
 		})
 		e.Notify(event)
 		if c.WithdrawAfter != nil {

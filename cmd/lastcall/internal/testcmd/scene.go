@@ -6,11 +6,13 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/sample"
 	"github.com/lastcall-dev/lastcall/engine"
@@ -44,10 +46,15 @@ func (c *testCase) scene(config *pipelines.Config) (engine.Event, engine.Node) {
 	if source.Type != nil {
 		e.Source = source.Type.Name
 	}
-	node := c.node(cmp.Or(c.Node.ProviderID, providerIDs[e.Provider], providerIDs[e.Source], providerIDs["aws"]))
-	request := sample.Request{Type: engine.EventType(e.Type), Effect: engine.Effect(e.Effect), Deadline: e.Deadline, Attributes: e.Attributes}
+	usual := cmp.Or(providerIDs[e.Source], providerIDs["aws"])
+	if source.Type != nil && (source.Type.DeclaredEvents || strings.Contains(source.Type.Name, "/")) {
+		// Such a source may well be on bare metal.
+		usual = ""
+	}
+	node, eventType := c.node(cmp.Or(c.Node.ProviderID, providerIDs[e.Provider], usual)), engine.EventType(e.Type)
+	request := sample.Request{Type: eventType, Effect: cmp.Or(engine.Effect(e.Effect), config.EventTypes[eventType]), Deadline: e.Deadline, Attributes: e.Attributes}
 	event := request.Event(c.builtin, &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Labels: node.Labels, CreationTimestamp: metav1.NewTime(node.Created)},
+		ObjectMeta: metav1.ObjectMeta{UID: types.UID(node.UID), Labels: node.Labels, CreationTimestamp: metav1.NewTime(node.Created)},
 		Spec:       corev1.NodeSpec{ProviderID: node.ProviderID},
 		Status:     corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{BootID: node.BootID}},
 	}, source, c.start())

@@ -26,13 +26,14 @@
 package pluginv1
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -41,6 +42,58 @@ const (
 	// Verify that runtime/protoimpl is sufficiently up-to-date.
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
+
+// Role says where a source runs.
+type Role int32
+
+const (
+	Role_ROLE_UNSPECIFIED Role = 0
+	// On each node, about that node.
+	Role_ROLE_AGENT Role = 1
+	// Once, about the whole cluster.
+	Role_ROLE_CONTROLLER Role = 2
+)
+
+// Enum value maps for Role.
+var (
+	Role_name = map[int32]string{
+		0: "ROLE_UNSPECIFIED",
+		1: "ROLE_AGENT",
+		2: "ROLE_CONTROLLER",
+	}
+	Role_value = map[string]int32{
+		"ROLE_UNSPECIFIED": 0,
+		"ROLE_AGENT":       1,
+		"ROLE_CONTROLLER":  2,
+	}
+)
+
+func (x Role) Enum() *Role {
+	p := new(Role)
+	*p = x
+	return p
+}
+
+func (x Role) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Role) Descriptor() protoreflect.EnumDescriptor {
+	return file_lastcall_plugin_v1_plugin_proto_enumTypes[0].Descriptor()
+}
+
+func (Role) Type() protoreflect.EnumType {
+	return &file_lastcall_plugin_v1_plugin_proto_enumTypes[0]
+}
+
+func (x Role) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Role.Descriptor instead.
+func (Role) EnumDescriptor() ([]byte, []int) {
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{0}
+}
 
 // Trait says how an action fits into a run.
 type Trait int32
@@ -94,11 +147,11 @@ func (x Trait) String() string {
 }
 
 func (Trait) Descriptor() protoreflect.EnumDescriptor {
-	return file_lastcall_plugin_v1_plugin_proto_enumTypes[0].Descriptor()
+	return file_lastcall_plugin_v1_plugin_proto_enumTypes[1].Descriptor()
 }
 
 func (Trait) Type() protoreflect.EnumType {
-	return &file_lastcall_plugin_v1_plugin_proto_enumTypes[0]
+	return &file_lastcall_plugin_v1_plugin_proto_enumTypes[1]
 }
 
 func (x Trait) Number() protoreflect.EnumNumber {
@@ -107,7 +160,7 @@ func (x Trait) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Trait.Descriptor instead.
 func (Trait) EnumDescriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{0}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{1}
 }
 
 // Kind is the type of a Field.
@@ -166,11 +219,11 @@ func (x Kind) String() string {
 }
 
 func (Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_lastcall_plugin_v1_plugin_proto_enumTypes[1].Descriptor()
+	return file_lastcall_plugin_v1_plugin_proto_enumTypes[2].Descriptor()
 }
 
 func (Kind) Type() protoreflect.EnumType {
-	return &file_lastcall_plugin_v1_plugin_proto_enumTypes[1]
+	return &file_lastcall_plugin_v1_plugin_proto_enumTypes[2]
 }
 
 func (x Kind) Number() protoreflect.EnumNumber {
@@ -179,7 +232,7 @@ func (x Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Kind.Descriptor instead.
 func (Kind) EnumDescriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{1}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{2}
 }
 
 // Cause says why a call was cancelled.
@@ -226,11 +279,11 @@ func (x Cause) String() string {
 }
 
 func (Cause) Descriptor() protoreflect.EnumDescriptor {
-	return file_lastcall_plugin_v1_plugin_proto_enumTypes[2].Descriptor()
+	return file_lastcall_plugin_v1_plugin_proto_enumTypes[3].Descriptor()
 }
 
 func (Cause) Type() protoreflect.EnumType {
-	return &file_lastcall_plugin_v1_plugin_proto_enumTypes[2]
+	return &file_lastcall_plugin_v1_plugin_proto_enumTypes[3]
 }
 
 func (x Cause) Number() protoreflect.EnumNumber {
@@ -239,7 +292,7 @@ func (x Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Cause.Descriptor instead.
 func (Cause) EnumDescriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{2}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{3}
 }
 
 // Level is how much a Log matters. Unspecified is info.
@@ -282,11 +335,11 @@ func (x Level) String() string {
 }
 
 func (Level) Descriptor() protoreflect.EnumDescriptor {
-	return file_lastcall_plugin_v1_plugin_proto_enumTypes[3].Descriptor()
+	return file_lastcall_plugin_v1_plugin_proto_enumTypes[4].Descriptor()
 }
 
 func (Level) Type() protoreflect.EnumType {
-	return &file_lastcall_plugin_v1_plugin_proto_enumTypes[3]
+	return &file_lastcall_plugin_v1_plugin_proto_enumTypes[4]
 }
 
 func (x Level) Number() protoreflect.EnumNumber {
@@ -295,10 +348,10 @@ func (x Level) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Level.Descriptor instead.
 func (Level) EnumDescriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{3}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{4}
 }
 
-// DescribeRequest asks for a plugin's actions.
+// DescribeRequest asks what a plugin offers.
 type DescribeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -335,10 +388,11 @@ func (*DescribeRequest) Descriptor() ([]byte, []int) {
 	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{0}
 }
 
-// DescribeResponse has at least one action.
+// DescribeResponse has at least one action or source.
 type DescribeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Actions       []*Action              `protobuf:"bytes,1,rep,name=actions,proto3" json:"actions,omitempty"`
+	Sources       []*Source              `protobuf:"bytes,2,rep,name=sources,proto3" json:"sources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -380,6 +434,346 @@ func (x *DescribeResponse) GetActions() []*Action {
 	return nil
 }
 
+func (x *DescribeResponse) GetSources() []*Source {
+	if x != nil {
+		return x.Sources
+	}
+	return nil
+}
+
+// Source describes one place that events come from.
+type Source struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As an action's. A configuration has "PLUGIN/NAME" under "sources".
+	Name    string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Summary string `protobuf:"bytes,2,opt,name=summary,proto3" json:"summary,omitempty"`
+	Doc     string `protobuf:"bytes,3,opt,name=doc,proto3" json:"doc,omitempty"`
+	// Its settings, as a Field of KIND_OBJECT. Unset means none.
+	Config *Field `protobuf:"bytes,4,opt,name=config,proto3" json:"config,omitempty"`
+	Role   Role   `protobuf:"varint,5,opt,name=role,proto3,enum=lastcall.plugin.v1.Role" json:"role,omitempty"`
+	// The types that it reports: "spot-interruption", "rebalance-recommendation",
+	// "scheduled-maintenance", "node-condition", or names for "eventTypes".
+	EventTypes []string `protobuf:"bytes,6,rep,name=event_types,json=eventTypes,proto3" json:"event_types,omitempty"`
+	// The longest time between two WatchResponses; a minute if unset. After that the plugin is restarted.
+	MaxSilence    *durationpb.Duration `protobuf:"bytes,7,opt,name=max_silence,json=maxSilence,proto3" json:"max_silence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Source) Reset() {
+	*x = Source{}
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Source) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Source) ProtoMessage() {}
+
+func (x *Source) ProtoReflect() protoreflect.Message {
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Source.ProtoReflect.Descriptor instead.
+func (*Source) Descriptor() ([]byte, []int) {
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Source) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Source) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *Source) GetDoc() string {
+	if x != nil {
+		return x.Doc
+	}
+	return ""
+}
+
+func (x *Source) GetConfig() *Field {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
+func (x *Source) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *Source) GetEventTypes() []string {
+	if x != nil {
+		return x.EventTypes
+	}
+	return nil
+}
+
+func (x *Source) GetMaxSilence() *durationpb.Duration {
+	if x != nil {
+		return x.MaxSilence
+	}
+	return nil
+}
+
+// WatchRequest starts a source.
+type WatchRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Source string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	// Its settings, with defaults filled in.
+	ConfigJson string `protobuf:"bytes,2,opt,name=config_json,json=configJson,proto3" json:"config_json,omitempty"`
+	// The agent's Node. Empty in a controller.
+	Node string `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	// The source must change nothing, such as by deleting a message.
+	DryRun        bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchRequest) Reset() {
+	*x = WatchRequest{}
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchRequest) ProtoMessage() {}
+
+func (x *WatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
+func (*WatchRequest) Descriptor() ([]byte, []int) {
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *WatchRequest) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *WatchRequest) GetConfigJson() string {
+	if x != nil {
+		return x.ConfigJson
+	}
+	return ""
+}
+
+func (x *WatchRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *WatchRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+// WatchResponse is the result of one look at the provider. Repeat it at least every max_silence.
+type WatchResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All that stand now. One that was reported before, and is missing here, is withdrawn.
+	Notices []*Notice `protobuf:"bytes,1,rep,name=notices,proto3" json:"notices,omitempty"`
+	// Why the provider could not be read. The notices are then ignored, and nothing is withdrawn.
+	Error         string `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchResponse) Reset() {
+	*x = WatchResponse{}
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchResponse) ProtoMessage() {}
+
+func (x *WatchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
+func (*WatchResponse) Descriptor() ([]byte, []int) {
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *WatchResponse) GetNotices() []*Notice {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+func (x *WatchResponse) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+// Notice is one warning about one machine.
+type Notice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One of the source's event_types.
+	Type string `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	// The Node's name or provider ID. An agent's source leaves it empty.
+	Node string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	// The provider's id for the notice, if it has one; up to 128 bytes.
+	Id string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
+	// As an Event's. Empty means the usual one of its type.
+	Effect string `protobuf:"bytes,4,opt,name=effect,proto3" json:"effect,omitempty"`
+	// Up to 1024 bytes.
+	Description string `protobuf:"bytes,5,opt,name=description,proto3" json:"description,omitempty"`
+	// When the provider issued it, if the provider says so.
+	NoticeTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=notice_time,json=noticeTime,proto3" json:"notice_time,omitempty"`
+	Deadline   *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// Up to 16, with keys of 63 bytes and values of 255.
+	Attributes    map[string]string `protobuf:"bytes,8,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Notice) Reset() {
+	*x = Notice{}
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Notice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Notice) ProtoMessage() {}
+
+func (x *Notice) ProtoReflect() protoreflect.Message {
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Notice.ProtoReflect.Descriptor instead.
+func (*Notice) Descriptor() ([]byte, []int) {
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Notice) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Notice) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Notice) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Notice) GetEffect() string {
+	if x != nil {
+		return x.Effect
+	}
+	return ""
+}
+
+func (x *Notice) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Notice) GetNoticeTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NoticeTime
+	}
+	return nil
+}
+
+func (x *Notice) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Notice) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
 // Action describes one thing that a step can use.
 type Action struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -406,7 +800,7 @@ type Action struct {
 
 func (x *Action) Reset() {
 	*x = Action{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[2]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -418,7 +812,7 @@ func (x *Action) String() string {
 func (*Action) ProtoMessage() {}
 
 func (x *Action) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[2]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -431,7 +825,7 @@ func (x *Action) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Action.ProtoReflect.Descriptor instead.
 func (*Action) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{2}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Action) GetName() string {
@@ -524,7 +918,7 @@ type Field struct {
 
 func (x *Field) Reset() {
 	*x = Field{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[3]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +930,7 @@ func (x *Field) String() string {
 func (*Field) ProtoMessage() {}
 
 func (x *Field) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[3]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +943,7 @@ func (x *Field) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Field.ProtoReflect.Descriptor instead.
 func (*Field) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{3}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Field) GetName() string {
@@ -622,18 +1016,20 @@ func (x *Field) GetFields() []*Field {
 	return nil
 }
 
-// ValidateRequest has settings that already fit the action's Fields.
+// ValidateRequest has settings that already fit the Fields.
 type ValidateRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Action        string                 `protobuf:"bytes,1,opt,name=action,proto3" json:"action,omitempty"`
-	ConfigJson    string                 `protobuf:"bytes,2,opt,name=config_json,json=configJson,proto3" json:"config_json,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Action     string                 `protobuf:"bytes,1,opt,name=action,proto3" json:"action,omitempty"`
+	ConfigJson string                 `protobuf:"bytes,2,opt,name=config_json,json=configJson,proto3" json:"config_json,omitempty"`
+	// Set in place of action, for a source's settings.
+	Source        string `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ValidateRequest) Reset() {
 	*x = ValidateRequest{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[4]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +1041,7 @@ func (x *ValidateRequest) String() string {
 func (*ValidateRequest) ProtoMessage() {}
 
 func (x *ValidateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[4]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +1054,7 @@ func (x *ValidateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ValidateRequest.ProtoReflect.Descriptor instead.
 func (*ValidateRequest) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{4}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ValidateRequest) GetAction() string {
@@ -675,6 +1071,13 @@ func (x *ValidateRequest) GetConfigJson() string {
 	return ""
 }
 
+func (x *ValidateRequest) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
 // ValidateResponse is empty for good settings.
 type ValidateResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -685,7 +1088,7 @@ type ValidateResponse struct {
 
 func (x *ValidateResponse) Reset() {
 	*x = ValidateResponse{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[5]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -697,7 +1100,7 @@ func (x *ValidateResponse) String() string {
 func (*ValidateResponse) ProtoMessage() {}
 
 func (x *ValidateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[5]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -710,7 +1113,7 @@ func (x *ValidateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ValidateResponse.ProtoReflect.Descriptor instead.
 func (*ValidateResponse) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{5}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ValidateResponse) GetFaults() []*Fault {
@@ -734,7 +1137,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[6]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +1149,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[6]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +1162,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{6}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Fault) GetPath() string {
@@ -799,7 +1202,7 @@ type HostMessage struct {
 
 func (x *HostMessage) Reset() {
 	*x = HostMessage{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[7]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +1214,7 @@ func (x *HostMessage) String() string {
 func (*HostMessage) ProtoMessage() {}
 
 func (x *HostMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[7]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +1227,7 @@ func (x *HostMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostMessage.ProtoReflect.Descriptor instead.
 func (*HostMessage) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{7}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *HostMessage) GetKind() isHostMessage_Kind {
@@ -919,7 +1322,7 @@ type PluginMessage struct {
 
 func (x *PluginMessage) Reset() {
 	*x = PluginMessage{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[8]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -931,7 +1334,7 @@ func (x *PluginMessage) String() string {
 func (*PluginMessage) ProtoMessage() {}
 
 func (x *PluginMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[8]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -944,7 +1347,7 @@ func (x *PluginMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginMessage.ProtoReflect.Descriptor instead.
 func (*PluginMessage) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{8}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PluginMessage) GetKind() isPluginMessage_Kind {
@@ -1071,7 +1474,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[9]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1083,7 +1486,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[9]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1096,7 +1499,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{9}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Call) GetAction() string {
@@ -1204,7 +1607,7 @@ type Event struct {
 	// Such as "spot-interruption".
 	Type   string `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
 	Source string `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
-	// "aws", "gce" or "azure".
+	// "aws", "gce" or "azure"; empty on any other.
 	Provider   string `protobuf:"bytes,4,opt,name=provider,proto3" json:"provider,omitempty"`
 	InstanceId string `protobuf:"bytes,5,opt,name=instance_id,json=instanceId,proto3" json:"instance_id,omitempty"`
 	Region     string `protobuf:"bytes,6,opt,name=region,proto3" json:"region,omitempty"`
@@ -1227,7 +1630,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[10]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1642,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[10]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1655,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{10}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Event) GetId() string {
@@ -1373,7 +1776,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[11]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1385,7 +1788,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[11]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1398,7 +1801,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{11}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Node) GetName() string {
@@ -1493,7 +1896,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[12]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1505,7 +1908,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[12]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1518,7 +1921,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{12}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Pod) GetNamespace() string {
@@ -1601,7 +2004,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[13]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1613,7 +2016,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[13]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1626,7 +2029,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{13}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Run) GetId() string {
@@ -1691,7 +2094,7 @@ type StepResult struct {
 
 func (x *StepResult) Reset() {
 	*x = StepResult{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[14]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1703,7 +2106,7 @@ func (x *StepResult) String() string {
 func (*StepResult) ProtoMessage() {}
 
 func (x *StepResult) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[14]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1716,7 +2119,7 @@ func (x *StepResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepResult.ProtoReflect.Descriptor instead.
 func (*StepResult) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{14}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *StepResult) GetOutcome() string {
@@ -1753,7 +2156,7 @@ type Deadlines struct {
 
 func (x *Deadlines) Reset() {
 	*x = Deadlines{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[15]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1765,7 +2168,7 @@ func (x *Deadlines) String() string {
 func (*Deadlines) ProtoMessage() {}
 
 func (x *Deadlines) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[15]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1778,7 +2181,7 @@ func (x *Deadlines) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deadlines.ProtoReflect.Descriptor instead.
 func (*Deadlines) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{15}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Deadlines) GetStep() *timestamppb.Timestamp {
@@ -1805,7 +2208,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[16]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +2220,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[16]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +2233,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{16}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Cancel) GetCause() Cause {
@@ -1852,7 +2255,7 @@ type Remembered struct {
 
 func (x *Remembered) Reset() {
 	*x = Remembered{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[17]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1864,7 +2267,7 @@ func (x *Remembered) String() string {
 func (*Remembered) ProtoMessage() {}
 
 func (x *Remembered) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[17]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1877,7 +2280,7 @@ func (x *Remembered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remembered.ProtoReflect.Descriptor instead.
 func (*Remembered) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{17}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Remembered) GetError() string {
@@ -1901,7 +2304,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[18]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +2316,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[18]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +2329,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{18}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Result) GetError() *Error {
@@ -1965,7 +2368,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[19]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1977,7 +2380,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[19]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1990,7 +2393,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{19}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Error) GetMessage() string {
@@ -2030,7 +2433,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[20]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2042,7 +2445,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[20]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2055,7 +2458,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{20}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Plan) GetSummary() string {
@@ -2105,7 +2508,7 @@ type Log struct {
 
 func (x *Log) Reset() {
 	*x = Log{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[21]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2117,7 +2520,7 @@ func (x *Log) String() string {
 func (*Log) ProtoMessage() {}
 
 func (x *Log) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[21]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2130,7 +2533,7 @@ func (x *Log) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Log.ProtoReflect.Descriptor instead.
 func (*Log) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{21}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Log) GetLevel() Level {
@@ -2177,7 +2580,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[22]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2189,7 +2592,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[22]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2202,7 +2605,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{22}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Span) GetName() string {
@@ -2280,7 +2683,7 @@ type SpanEvent struct {
 
 func (x *SpanEvent) Reset() {
 	*x = SpanEvent{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[23]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2292,7 +2695,7 @@ func (x *SpanEvent) String() string {
 func (*SpanEvent) ProtoMessage() {}
 
 func (x *SpanEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[23]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2305,7 +2708,7 @@ func (x *SpanEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpanEvent.ProtoReflect.Descriptor instead.
 func (*SpanEvent) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{23}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SpanEvent) GetName() string {
@@ -2345,7 +2748,7 @@ type Value struct {
 
 func (x *Value) Reset() {
 	*x = Value{}
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[24]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2357,7 +2760,7 @@ func (x *Value) String() string {
 func (*Value) ProtoMessage() {}
 
 func (x *Value) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[24]
+	mi := &file_lastcall_plugin_v1_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2370,7 +2773,7 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
-	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{24}
+	return file_lastcall_plugin_v1_plugin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Value) GetKind() isValue_Kind {
@@ -2449,9 +2852,44 @@ var File_lastcall_plugin_v1_plugin_proto protoreflect.FileDescriptor
 const file_lastcall_plugin_v1_plugin_proto_rawDesc = "" +
 	"\n" +
 	"\x1flastcall/plugin/v1/plugin.proto\x12\x12lastcall.plugin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x11\n" +
-	"\x0fDescribeRequest\"H\n" +
+	"\x0fDescribeRequest\"~\n" +
 	"\x10DescribeResponse\x124\n" +
-	"\aactions\x18\x01 \x03(\v2\x1a.lastcall.plugin.v1.ActionR\aactions\"\xce\x02\n" +
+	"\aactions\x18\x01 \x03(\v2\x1a.lastcall.plugin.v1.ActionR\aactions\x124\n" +
+	"\asources\x18\x02 \x03(\v2\x1a.lastcall.plugin.v1.SourceR\asources\"\x86\x02\n" +
+	"\x06Source\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\asummary\x18\x02 \x01(\tR\asummary\x12\x10\n" +
+	"\x03doc\x18\x03 \x01(\tR\x03doc\x121\n" +
+	"\x06config\x18\x04 \x01(\v2\x19.lastcall.plugin.v1.FieldR\x06config\x12,\n" +
+	"\x04role\x18\x05 \x01(\x0e2\x18.lastcall.plugin.v1.RoleR\x04role\x12\x1f\n" +
+	"\vevent_types\x18\x06 \x03(\tR\n" +
+	"eventTypes\x12:\n" +
+	"\vmax_silence\x18\a \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"maxSilence\"t\n" +
+	"\fWatchRequest\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12\x1f\n" +
+	"\vconfig_json\x18\x02 \x01(\tR\n" +
+	"configJson\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"[\n" +
+	"\rWatchResponse\x124\n" +
+	"\anotices\x18\x01 \x03(\v2\x1a.lastcall.plugin.v1.NoticeR\anotices\x12\x14\n" +
+	"\x05error\x18\x02 \x01(\tR\x05error\"\xfa\x02\n" +
+	"\x06Notice\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\tR\x04type\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02id\x12\x16\n" +
+	"\x06effect\x18\x04 \x01(\tR\x06effect\x12 \n" +
+	"\vdescription\x18\x05 \x01(\tR\vdescription\x12;\n" +
+	"\vnotice_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"noticeTime\x126\n" +
+	"\bdeadline\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12J\n" +
+	"\n" +
+	"attributes\x18\b \x03(\v2*.lastcall.plugin.v1.Notice.AttributesEntryR\n" +
+	"attributes\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xce\x02\n" +
 	"\x06Action\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\asummary\x18\x02 \x01(\tR\asummary\x12\x10\n" +
@@ -2473,11 +2911,12 @@ const file_lastcall_plugin_v1_plugin_proto_rawDesc = "" +
 	"\x06format\x18\b \x01(\tR\x06format\x12-\n" +
 	"\x04elem\x18\t \x01(\v2\x19.lastcall.plugin.v1.FieldR\x04elem\x121\n" +
 	"\x06fields\x18\n" +
-	" \x03(\v2\x19.lastcall.plugin.v1.FieldR\x06fields\"J\n" +
+	" \x03(\v2\x19.lastcall.plugin.v1.FieldR\x06fields\"b\n" +
 	"\x0fValidateRequest\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x1f\n" +
 	"\vconfig_json\x18\x02 \x01(\tR\n" +
-	"configJson\"E\n" +
+	"configJson\x12\x16\n" +
+	"\x06source\x18\x03 \x01(\tR\x06source\"E\n" +
 	"\x10ValidateResponse\x121\n" +
 	"\x06faults\x18\x01 \x03(\v2\x19.lastcall.plugin.v1.FaultR\x06faults\"O\n" +
 	"\x05Fault\x12\x12\n" +
@@ -2659,7 +3098,12 @@ const file_lastcall_plugin_v1_plugin_proto_rawDesc = "" +
 	"\ainteger\x18\x02 \x01(\x03H\x00R\ainteger\x12\x18\n" +
 	"\x06number\x18\x03 \x01(\x01H\x00R\x06number\x12\x1a\n" +
 	"\aboolean\x18\x04 \x01(\bH\x00R\abooleanB\x06\n" +
-	"\x04kind*\x9f\x01\n" +
+	"\x04kind*A\n" +
+	"\x04Role\x12\x14\n" +
+	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"ROLE_AGENT\x10\x01\x12\x13\n" +
+	"\x0fROLE_CONTROLLER\x10\x02*\x9f\x01\n" +
 	"\x05Trait\x12\x15\n" +
 	"\x11TRAIT_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10TRAIT_NEEDS_NODE\x10\x01\x12\x11\n" +
@@ -2693,13 +3137,14 @@ const file_lastcall_plugin_v1_plugin_proto_rawDesc = "" +
 	"LEVEL_INFO\x10\x02\x12\x0e\n" +
 	"\n" +
 	"LEVEL_WARN\x10\x03\x12\x0f\n" +
-	"\vLEVEL_ERROR\x10\x042\xac\x03\n" +
+	"\vLEVEL_ERROR\x10\x042\xfc\x03\n" +
 	"\rPluginService\x12U\n" +
 	"\bDescribe\x12#.lastcall.plugin.v1.DescribeRequest\x1a$.lastcall.plugin.v1.DescribeResponse\x12U\n" +
 	"\bValidate\x12#.lastcall.plugin.v1.ValidateRequest\x1a$.lastcall.plugin.v1.ValidateResponse\x12M\n" +
 	"\x03Run\x12\x1f.lastcall.plugin.v1.HostMessage\x1a!.lastcall.plugin.v1.PluginMessage(\x010\x01\x12N\n" +
 	"\x04Plan\x12\x1f.lastcall.plugin.v1.HostMessage\x1a!.lastcall.plugin.v1.PluginMessage(\x010\x01\x12N\n" +
-	"\x04Undo\x12\x1f.lastcall.plugin.v1.HostMessage\x1a!.lastcall.plugin.v1.PluginMessage(\x010\x01BDZBgithub.com/lastcall-dev/lastcall/proto/lastcall/plugin/v1;pluginv1b\x06proto3"
+	"\x04Undo\x12\x1f.lastcall.plugin.v1.HostMessage\x1a!.lastcall.plugin.v1.PluginMessage(\x010\x01\x12N\n" +
+	"\x05Watch\x12 .lastcall.plugin.v1.WatchRequest\x1a!.lastcall.plugin.v1.WatchResponse0\x01BDZBgithub.com/lastcall-dev/lastcall/proto/lastcall/plugin/v1;pluginv1b\x06proto3"
 
 var (
 	file_lastcall_plugin_v1_plugin_proto_rawDescOnce sync.Once
@@ -2713,120 +3158,136 @@ func file_lastcall_plugin_v1_plugin_proto_rawDescGZIP() []byte {
 	return file_lastcall_plugin_v1_plugin_proto_rawDescData
 }
 
-var file_lastcall_plugin_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_lastcall_plugin_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_lastcall_plugin_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_lastcall_plugin_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_lastcall_plugin_v1_plugin_proto_goTypes = []any{
-	(Trait)(0),                    // 0: lastcall.plugin.v1.Trait
-	(Kind)(0),                     // 1: lastcall.plugin.v1.Kind
-	(Cause)(0),                    // 2: lastcall.plugin.v1.Cause
-	(Level)(0),                    // 3: lastcall.plugin.v1.Level
-	(*DescribeRequest)(nil),       // 4: lastcall.plugin.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 5: lastcall.plugin.v1.DescribeResponse
-	(*Action)(nil),                // 6: lastcall.plugin.v1.Action
-	(*Field)(nil),                 // 7: lastcall.plugin.v1.Field
-	(*ValidateRequest)(nil),       // 8: lastcall.plugin.v1.ValidateRequest
-	(*ValidateResponse)(nil),      // 9: lastcall.plugin.v1.ValidateResponse
-	(*Fault)(nil),                 // 10: lastcall.plugin.v1.Fault
-	(*HostMessage)(nil),           // 11: lastcall.plugin.v1.HostMessage
-	(*PluginMessage)(nil),         // 12: lastcall.plugin.v1.PluginMessage
-	(*Call)(nil),                  // 13: lastcall.plugin.v1.Call
-	(*Event)(nil),                 // 14: lastcall.plugin.v1.Event
-	(*Node)(nil),                  // 15: lastcall.plugin.v1.Node
-	(*Pod)(nil),                   // 16: lastcall.plugin.v1.Pod
-	(*Run)(nil),                   // 17: lastcall.plugin.v1.Run
-	(*StepResult)(nil),            // 18: lastcall.plugin.v1.StepResult
-	(*Deadlines)(nil),             // 19: lastcall.plugin.v1.Deadlines
-	(*Cancel)(nil),                // 20: lastcall.plugin.v1.Cancel
-	(*Remembered)(nil),            // 21: lastcall.plugin.v1.Remembered
-	(*Result)(nil),                // 22: lastcall.plugin.v1.Result
-	(*Error)(nil),                 // 23: lastcall.plugin.v1.Error
-	(*Plan)(nil),                  // 24: lastcall.plugin.v1.Plan
-	(*Log)(nil),                   // 25: lastcall.plugin.v1.Log
-	(*Span)(nil),                  // 26: lastcall.plugin.v1.Span
-	(*SpanEvent)(nil),             // 27: lastcall.plugin.v1.SpanEvent
-	(*Value)(nil),                 // 28: lastcall.plugin.v1.Value
-	nil,                           // 29: lastcall.plugin.v1.Call.StepsEntry
-	nil,                           // 30: lastcall.plugin.v1.Event.AttributesEntry
-	nil,                           // 31: lastcall.plugin.v1.Node.LabelsEntry
-	nil,                           // 32: lastcall.plugin.v1.Node.AnnotationsEntry
-	nil,                           // 33: lastcall.plugin.v1.Node.ConditionsEntry
-	nil,                           // 34: lastcall.plugin.v1.Pod.LabelsEntry
-	nil,                           // 35: lastcall.plugin.v1.Pod.AnnotationsEntry
-	nil,                           // 36: lastcall.plugin.v1.Log.AttributesEntry
-	nil,                           // 37: lastcall.plugin.v1.Span.AttributesEntry
-	nil,                           // 38: lastcall.plugin.v1.SpanEvent.AttributesEntry
-	(*durationpb.Duration)(nil),   // 39: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
+	(Role)(0),                     // 0: lastcall.plugin.v1.Role
+	(Trait)(0),                    // 1: lastcall.plugin.v1.Trait
+	(Kind)(0),                     // 2: lastcall.plugin.v1.Kind
+	(Cause)(0),                    // 3: lastcall.plugin.v1.Cause
+	(Level)(0),                    // 4: lastcall.plugin.v1.Level
+	(*DescribeRequest)(nil),       // 5: lastcall.plugin.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 6: lastcall.plugin.v1.DescribeResponse
+	(*Source)(nil),                // 7: lastcall.plugin.v1.Source
+	(*WatchRequest)(nil),          // 8: lastcall.plugin.v1.WatchRequest
+	(*WatchResponse)(nil),         // 9: lastcall.plugin.v1.WatchResponse
+	(*Notice)(nil),                // 10: lastcall.plugin.v1.Notice
+	(*Action)(nil),                // 11: lastcall.plugin.v1.Action
+	(*Field)(nil),                 // 12: lastcall.plugin.v1.Field
+	(*ValidateRequest)(nil),       // 13: lastcall.plugin.v1.ValidateRequest
+	(*ValidateResponse)(nil),      // 14: lastcall.plugin.v1.ValidateResponse
+	(*Fault)(nil),                 // 15: lastcall.plugin.v1.Fault
+	(*HostMessage)(nil),           // 16: lastcall.plugin.v1.HostMessage
+	(*PluginMessage)(nil),         // 17: lastcall.plugin.v1.PluginMessage
+	(*Call)(nil),                  // 18: lastcall.plugin.v1.Call
+	(*Event)(nil),                 // 19: lastcall.plugin.v1.Event
+	(*Node)(nil),                  // 20: lastcall.plugin.v1.Node
+	(*Pod)(nil),                   // 21: lastcall.plugin.v1.Pod
+	(*Run)(nil),                   // 22: lastcall.plugin.v1.Run
+	(*StepResult)(nil),            // 23: lastcall.plugin.v1.StepResult
+	(*Deadlines)(nil),             // 24: lastcall.plugin.v1.Deadlines
+	(*Cancel)(nil),                // 25: lastcall.plugin.v1.Cancel
+	(*Remembered)(nil),            // 26: lastcall.plugin.v1.Remembered
+	(*Result)(nil),                // 27: lastcall.plugin.v1.Result
+	(*Error)(nil),                 // 28: lastcall.plugin.v1.Error
+	(*Plan)(nil),                  // 29: lastcall.plugin.v1.Plan
+	(*Log)(nil),                   // 30: lastcall.plugin.v1.Log
+	(*Span)(nil),                  // 31: lastcall.plugin.v1.Span
+	(*SpanEvent)(nil),             // 32: lastcall.plugin.v1.SpanEvent
+	(*Value)(nil),                 // 33: lastcall.plugin.v1.Value
+	nil,                           // 34: lastcall.plugin.v1.Notice.AttributesEntry
+	nil,                           // 35: lastcall.plugin.v1.Call.StepsEntry
+	nil,                           // 36: lastcall.plugin.v1.Event.AttributesEntry
+	nil,                           // 37: lastcall.plugin.v1.Node.LabelsEntry
+	nil,                           // 38: lastcall.plugin.v1.Node.AnnotationsEntry
+	nil,                           // 39: lastcall.plugin.v1.Node.ConditionsEntry
+	nil,                           // 40: lastcall.plugin.v1.Pod.LabelsEntry
+	nil,                           // 41: lastcall.plugin.v1.Pod.AnnotationsEntry
+	nil,                           // 42: lastcall.plugin.v1.Log.AttributesEntry
+	nil,                           // 43: lastcall.plugin.v1.Span.AttributesEntry
+	nil,                           // 44: lastcall.plugin.v1.SpanEvent.AttributesEntry
+	(*durationpb.Duration)(nil),   // 45: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 46: google.protobuf.Timestamp
 }
 var file_lastcall_plugin_v1_plugin_proto_depIdxs = []int32{
-	6,  // 0: lastcall.plugin.v1.DescribeResponse.actions:type_name -> lastcall.plugin.v1.Action
-	7,  // 1: lastcall.plugin.v1.Action.config:type_name -> lastcall.plugin.v1.Field
-	7,  // 2: lastcall.plugin.v1.Action.outputs:type_name -> lastcall.plugin.v1.Field
-	39, // 3: lastcall.plugin.v1.Action.timeout:type_name -> google.protobuf.Duration
-	0,  // 4: lastcall.plugin.v1.Action.traits:type_name -> lastcall.plugin.v1.Trait
-	1,  // 5: lastcall.plugin.v1.Field.kind:type_name -> lastcall.plugin.v1.Kind
-	7,  // 6: lastcall.plugin.v1.Field.elem:type_name -> lastcall.plugin.v1.Field
-	7,  // 7: lastcall.plugin.v1.Field.fields:type_name -> lastcall.plugin.v1.Field
-	10, // 8: lastcall.plugin.v1.ValidateResponse.faults:type_name -> lastcall.plugin.v1.Fault
-	13, // 9: lastcall.plugin.v1.HostMessage.call:type_name -> lastcall.plugin.v1.Call
-	19, // 10: lastcall.plugin.v1.HostMessage.deadlines:type_name -> lastcall.plugin.v1.Deadlines
-	20, // 11: lastcall.plugin.v1.HostMessage.cancel:type_name -> lastcall.plugin.v1.Cancel
-	21, // 12: lastcall.plugin.v1.HostMessage.remembered:type_name -> lastcall.plugin.v1.Remembered
-	22, // 13: lastcall.plugin.v1.PluginMessage.result:type_name -> lastcall.plugin.v1.Result
-	25, // 14: lastcall.plugin.v1.PluginMessage.log:type_name -> lastcall.plugin.v1.Log
-	26, // 15: lastcall.plugin.v1.PluginMessage.span:type_name -> lastcall.plugin.v1.Span
-	14, // 16: lastcall.plugin.v1.Call.event:type_name -> lastcall.plugin.v1.Event
-	15, // 17: lastcall.plugin.v1.Call.node:type_name -> lastcall.plugin.v1.Node
-	17, // 18: lastcall.plugin.v1.Call.run:type_name -> lastcall.plugin.v1.Run
-	29, // 19: lastcall.plugin.v1.Call.steps:type_name -> lastcall.plugin.v1.Call.StepsEntry
-	40, // 20: lastcall.plugin.v1.Call.started:type_name -> google.protobuf.Timestamp
-	19, // 21: lastcall.plugin.v1.Call.deadlines:type_name -> lastcall.plugin.v1.Deadlines
-	16, // 22: lastcall.plugin.v1.Call.pod:type_name -> lastcall.plugin.v1.Pod
-	40, // 23: lastcall.plugin.v1.Event.notice_time:type_name -> google.protobuf.Timestamp
-	40, // 24: lastcall.plugin.v1.Event.deadline:type_name -> google.protobuf.Timestamp
-	30, // 25: lastcall.plugin.v1.Event.attributes:type_name -> lastcall.plugin.v1.Event.AttributesEntry
-	40, // 26: lastcall.plugin.v1.Node.created:type_name -> google.protobuf.Timestamp
-	31, // 27: lastcall.plugin.v1.Node.labels:type_name -> lastcall.plugin.v1.Node.LabelsEntry
-	32, // 28: lastcall.plugin.v1.Node.annotations:type_name -> lastcall.plugin.v1.Node.AnnotationsEntry
-	33, // 29: lastcall.plugin.v1.Node.conditions:type_name -> lastcall.plugin.v1.Node.ConditionsEntry
-	34, // 30: lastcall.plugin.v1.Pod.labels:type_name -> lastcall.plugin.v1.Pod.LabelsEntry
-	35, // 31: lastcall.plugin.v1.Pod.annotations:type_name -> lastcall.plugin.v1.Pod.AnnotationsEntry
-	40, // 32: lastcall.plugin.v1.Pod.deadline:type_name -> google.protobuf.Timestamp
-	40, // 33: lastcall.plugin.v1.Run.started:type_name -> google.protobuf.Timestamp
-	40, // 34: lastcall.plugin.v1.Deadlines.step:type_name -> google.protobuf.Timestamp
-	40, // 35: lastcall.plugin.v1.Deadlines.hard:type_name -> google.protobuf.Timestamp
-	2,  // 36: lastcall.plugin.v1.Cancel.cause:type_name -> lastcall.plugin.v1.Cause
-	23, // 37: lastcall.plugin.v1.Result.error:type_name -> lastcall.plugin.v1.Error
-	24, // 38: lastcall.plugin.v1.Result.plan:type_name -> lastcall.plugin.v1.Plan
-	39, // 39: lastcall.plugin.v1.Error.retry_after:type_name -> google.protobuf.Duration
-	39, // 40: lastcall.plugin.v1.Plan.takes:type_name -> google.protobuf.Duration
-	3,  // 41: lastcall.plugin.v1.Log.level:type_name -> lastcall.plugin.v1.Level
-	36, // 42: lastcall.plugin.v1.Log.attributes:type_name -> lastcall.plugin.v1.Log.AttributesEntry
-	40, // 43: lastcall.plugin.v1.Span.start:type_name -> google.protobuf.Timestamp
-	40, // 44: lastcall.plugin.v1.Span.end:type_name -> google.protobuf.Timestamp
-	37, // 45: lastcall.plugin.v1.Span.attributes:type_name -> lastcall.plugin.v1.Span.AttributesEntry
-	27, // 46: lastcall.plugin.v1.Span.events:type_name -> lastcall.plugin.v1.SpanEvent
-	40, // 47: lastcall.plugin.v1.SpanEvent.time:type_name -> google.protobuf.Timestamp
-	38, // 48: lastcall.plugin.v1.SpanEvent.attributes:type_name -> lastcall.plugin.v1.SpanEvent.AttributesEntry
-	18, // 49: lastcall.plugin.v1.Call.StepsEntry.value:type_name -> lastcall.plugin.v1.StepResult
-	28, // 50: lastcall.plugin.v1.Log.AttributesEntry.value:type_name -> lastcall.plugin.v1.Value
-	28, // 51: lastcall.plugin.v1.Span.AttributesEntry.value:type_name -> lastcall.plugin.v1.Value
-	28, // 52: lastcall.plugin.v1.SpanEvent.AttributesEntry.value:type_name -> lastcall.plugin.v1.Value
-	4,  // 53: lastcall.plugin.v1.PluginService.Describe:input_type -> lastcall.plugin.v1.DescribeRequest
-	8,  // 54: lastcall.plugin.v1.PluginService.Validate:input_type -> lastcall.plugin.v1.ValidateRequest
-	11, // 55: lastcall.plugin.v1.PluginService.Run:input_type -> lastcall.plugin.v1.HostMessage
-	11, // 56: lastcall.plugin.v1.PluginService.Plan:input_type -> lastcall.plugin.v1.HostMessage
-	11, // 57: lastcall.plugin.v1.PluginService.Undo:input_type -> lastcall.plugin.v1.HostMessage
-	5,  // 58: lastcall.plugin.v1.PluginService.Describe:output_type -> lastcall.plugin.v1.DescribeResponse
-	9,  // 59: lastcall.plugin.v1.PluginService.Validate:output_type -> lastcall.plugin.v1.ValidateResponse
-	12, // 60: lastcall.plugin.v1.PluginService.Run:output_type -> lastcall.plugin.v1.PluginMessage
-	12, // 61: lastcall.plugin.v1.PluginService.Plan:output_type -> lastcall.plugin.v1.PluginMessage
-	12, // 62: lastcall.plugin.v1.PluginService.Undo:output_type -> lastcall.plugin.v1.PluginMessage
-	58, // [58:63] is the sub-list for method output_type
-	53, // [53:58] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	11, // 0: lastcall.plugin.v1.DescribeResponse.actions:type_name -> lastcall.plugin.v1.Action
+	7,  // 1: lastcall.plugin.v1.DescribeResponse.sources:type_name -> lastcall.plugin.v1.Source
+	12, // 2: lastcall.plugin.v1.Source.config:type_name -> lastcall.plugin.v1.Field
+	0,  // 3: lastcall.plugin.v1.Source.role:type_name -> lastcall.plugin.v1.Role
+	45, // 4: lastcall.plugin.v1.Source.max_silence:type_name -> google.protobuf.Duration
+	10, // 5: lastcall.plugin.v1.WatchResponse.notices:type_name -> lastcall.plugin.v1.Notice
+	46, // 6: lastcall.plugin.v1.Notice.notice_time:type_name -> google.protobuf.Timestamp
+	46, // 7: lastcall.plugin.v1.Notice.deadline:type_name -> google.protobuf.Timestamp
+	34, // 8: lastcall.plugin.v1.Notice.attributes:type_name -> lastcall.plugin.v1.Notice.AttributesEntry
+	12, // 9: lastcall.plugin.v1.Action.config:type_name -> lastcall.plugin.v1.Field
+	12, // 10: lastcall.plugin.v1.Action.outputs:type_name -> lastcall.plugin.v1.Field
+	45, // 11: lastcall.plugin.v1.Action.timeout:type_name -> google.protobuf.Duration
+	1,  // 12: lastcall.plugin.v1.Action.traits:type_name -> lastcall.plugin.v1.Trait
+	2,  // 13: lastcall.plugin.v1.Field.kind:type_name -> lastcall.plugin.v1.Kind
+	12, // 14: lastcall.plugin.v1.Field.elem:type_name -> lastcall.plugin.v1.Field
+	12, // 15: lastcall.plugin.v1.Field.fields:type_name -> lastcall.plugin.v1.Field
+	15, // 16: lastcall.plugin.v1.ValidateResponse.faults:type_name -> lastcall.plugin.v1.Fault
+	18, // 17: lastcall.plugin.v1.HostMessage.call:type_name -> lastcall.plugin.v1.Call
+	24, // 18: lastcall.plugin.v1.HostMessage.deadlines:type_name -> lastcall.plugin.v1.Deadlines
+	25, // 19: lastcall.plugin.v1.HostMessage.cancel:type_name -> lastcall.plugin.v1.Cancel
+	26, // 20: lastcall.plugin.v1.HostMessage.remembered:type_name -> lastcall.plugin.v1.Remembered
+	27, // 21: lastcall.plugin.v1.PluginMessage.result:type_name -> lastcall.plugin.v1.Result
+	30, // 22: lastcall.plugin.v1.PluginMessage.log:type_name -> lastcall.plugin.v1.Log
+	31, // 23: lastcall.plugin.v1.PluginMessage.span:type_name -> lastcall.plugin.v1.Span
+	19, // 24: lastcall.plugin.v1.Call.event:type_name -> lastcall.plugin.v1.Event
+	20, // 25: lastcall.plugin.v1.Call.node:type_name -> lastcall.plugin.v1.Node
+	22, // 26: lastcall.plugin.v1.Call.run:type_name -> lastcall.plugin.v1.Run
+	35, // 27: lastcall.plugin.v1.Call.steps:type_name -> lastcall.plugin.v1.Call.StepsEntry
+	46, // 28: lastcall.plugin.v1.Call.started:type_name -> google.protobuf.Timestamp
+	24, // 29: lastcall.plugin.v1.Call.deadlines:type_name -> lastcall.plugin.v1.Deadlines
+	21, // 30: lastcall.plugin.v1.Call.pod:type_name -> lastcall.plugin.v1.Pod
+	46, // 31: lastcall.plugin.v1.Event.notice_time:type_name -> google.protobuf.Timestamp
+	46, // 32: lastcall.plugin.v1.Event.deadline:type_name -> google.protobuf.Timestamp
+	36, // 33: lastcall.plugin.v1.Event.attributes:type_name -> lastcall.plugin.v1.Event.AttributesEntry
+	46, // 34: lastcall.plugin.v1.Node.created:type_name -> google.protobuf.Timestamp
+	37, // 35: lastcall.plugin.v1.Node.labels:type_name -> lastcall.plugin.v1.Node.LabelsEntry
+	38, // 36: lastcall.plugin.v1.Node.annotations:type_name -> lastcall.plugin.v1.Node.AnnotationsEntry
+	39, // 37: lastcall.plugin.v1.Node.conditions:type_name -> lastcall.plugin.v1.Node.ConditionsEntry
+	40, // 38: lastcall.plugin.v1.Pod.labels:type_name -> lastcall.plugin.v1.Pod.LabelsEntry
+	41, // 39: lastcall.plugin.v1.Pod.annotations:type_name -> lastcall.plugin.v1.Pod.AnnotationsEntry
+	46, // 40: lastcall.plugin.v1.Pod.deadline:type_name -> google.protobuf.Timestamp
+	46, // 41: lastcall.plugin.v1.Run.started:type_name -> google.protobuf.Timestamp
+	46, // 42: lastcall.plugin.v1.Deadlines.step:type_name -> google.protobuf.Timestamp
+	46, // 43: lastcall.plugin.v1.Deadlines.hard:type_name -> google.protobuf.Timestamp
+	3,  // 44: lastcall.plugin.v1.Cancel.cause:type_name -> lastcall.plugin.v1.Cause
+	28, // 45: lastcall.plugin.v1.Result.error:type_name -> lastcall.plugin.v1.Error
+	29, // 46: lastcall.plugin.v1.Result.plan:type_name -> lastcall.plugin.v1.Plan
+	45, // 47: lastcall.plugin.v1.Error.retry_after:type_name -> google.protobuf.Duration
+	45, // 48: lastcall.plugin.v1.Plan.takes:type_name -> google.protobuf.Duration
+	4,  // 49: lastcall.plugin.v1.Log.level:type_name -> lastcall.plugin.v1.Level
+	42, // 50: lastcall.plugin.v1.Log.attributes:type_name -> lastcall.plugin.v1.Log.AttributesEntry
+	46, // 51: lastcall.plugin.v1.Span.start:type_name -> google.protobuf.Timestamp
+	46, // 52: lastcall.plugin.v1.Span.end:type_name -> google.protobuf.Timestamp
+	43, // 53: lastcall.plugin.v1.Span.attributes:type_name -> lastcall.plugin.v1.Span.AttributesEntry
+	32, // 54: lastcall.plugin.v1.Span.events:type_name -> lastcall.plugin.v1.SpanEvent
+	46, // 55: lastcall.plugin.v1.SpanEvent.time:type_name -> google.protobuf.Timestamp
+	44, // 56: lastcall.plugin.v1.SpanEvent.attributes:type_name -> lastcall.plugin.v1.SpanEvent.AttributesEntry
+	23, // 57: lastcall.plugin.v1.Call.StepsEntry.value:type_name -> lastcall.plugin.v1.StepResult
+	33, // 58: lastcall.plugin.v1.Log.AttributesEntry.value:type_name -> lastcall.plugin.v1.Value
+	33, // 59: lastcall.plugin.v1.Span.AttributesEntry.value:type_name -> lastcall.plugin.v1.Value
+	33, // 60: lastcall.plugin.v1.SpanEvent.AttributesEntry.value:type_name -> lastcall.plugin.v1.Value
+	5,  // 61: lastcall.plugin.v1.PluginService.Describe:input_type -> lastcall.plugin.v1.DescribeRequest
+	13, // 62: lastcall.plugin.v1.PluginService.Validate:input_type -> lastcall.plugin.v1.ValidateRequest
+	16, // 63: lastcall.plugin.v1.PluginService.Run:input_type -> lastcall.plugin.v1.HostMessage
+	16, // 64: lastcall.plugin.v1.PluginService.Plan:input_type -> lastcall.plugin.v1.HostMessage
+	16, // 65: lastcall.plugin.v1.PluginService.Undo:input_type -> lastcall.plugin.v1.HostMessage
+	8,  // 66: lastcall.plugin.v1.PluginService.Watch:input_type -> lastcall.plugin.v1.WatchRequest
+	6,  // 67: lastcall.plugin.v1.PluginService.Describe:output_type -> lastcall.plugin.v1.DescribeResponse
+	14, // 68: lastcall.plugin.v1.PluginService.Validate:output_type -> lastcall.plugin.v1.ValidateResponse
+	17, // 69: lastcall.plugin.v1.PluginService.Run:output_type -> lastcall.plugin.v1.PluginMessage
+	17, // 70: lastcall.plugin.v1.PluginService.Plan:output_type -> lastcall.plugin.v1.PluginMessage
+	17, // 71: lastcall.plugin.v1.PluginService.Undo:output_type -> lastcall.plugin.v1.PluginMessage
+	9,  // 72: lastcall.plugin.v1.PluginService.Watch:output_type -> lastcall.plugin.v1.WatchResponse
+	67, // [67:73] is the sub-list for method output_type
+	61, // [61:67] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_lastcall_plugin_v1_plugin_proto_init() }
@@ -2834,20 +3295,20 @@ func file_lastcall_plugin_v1_plugin_proto_init() {
 	if File_lastcall_plugin_v1_plugin_proto != nil {
 		return
 	}
-	file_lastcall_plugin_v1_plugin_proto_msgTypes[7].OneofWrappers = []any{
+	file_lastcall_plugin_v1_plugin_proto_msgTypes[11].OneofWrappers = []any{
 		(*HostMessage_Call)(nil),
 		(*HostMessage_Deadlines)(nil),
 		(*HostMessage_Cancel)(nil),
 		(*HostMessage_Remembered)(nil),
 	}
-	file_lastcall_plugin_v1_plugin_proto_msgTypes[8].OneofWrappers = []any{
+	file_lastcall_plugin_v1_plugin_proto_msgTypes[12].OneofWrappers = []any{
 		(*PluginMessage_Result)(nil),
 		(*PluginMessage_Progress)(nil),
 		(*PluginMessage_Log)(nil),
 		(*PluginMessage_Span)(nil),
 		(*PluginMessage_RememberJson)(nil),
 	}
-	file_lastcall_plugin_v1_plugin_proto_msgTypes[24].OneofWrappers = []any{
+	file_lastcall_plugin_v1_plugin_proto_msgTypes[28].OneofWrappers = []any{
 		(*Value_Text)(nil),
 		(*Value_Integer)(nil),
 		(*Value_Number)(nil),
@@ -2858,8 +3319,8 @@ func file_lastcall_plugin_v1_plugin_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lastcall_plugin_v1_plugin_proto_rawDesc), len(file_lastcall_plugin_v1_plugin_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   35,
+			NumEnums:      5,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

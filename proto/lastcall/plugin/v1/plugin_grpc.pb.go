@@ -27,6 +27,7 @@ package pluginv1
 
 import (
 	context "context"
+
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -43,20 +44,22 @@ const (
 	PluginService_Run_FullMethodName      = "/lastcall.plugin.v1.PluginService/Run"
 	PluginService_Plan_FullMethodName     = "/lastcall.plugin.v1.PluginService/Plan"
 	PluginService_Undo_FullMethodName     = "/lastcall.plugin.v1.PluginService/Undo"
+	PluginService_Watch_FullMethodName    = "/lastcall.plugin.v1.PluginService/Watch"
 )
 
 // PluginServiceClient is the client API for PluginService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// PluginService serves one or more actions. Only Describe and Run are required.
+// PluginService serves actions, sources or both. Besides Describe, an action needs
+// only Run, and a source only Watch.
 //
 // Run, Plan and Undo are conversations: the host's first message is a Call, and
 // the plugin's last is a Result. Several may be under way at once.
 type PluginServiceClient interface {
-	// Describe lists the plugin's actions.
+	// Describe lists the plugin's actions and sources.
 	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error)
-	// Validate finds faults that an action's Fields cannot express. It is called
+	// Validate finds faults that the Fields of an action or a source cannot express. It is called
 	// at load and before each use, and must not need the network.
 	Validate(ctx context.Context, in *ValidateRequest, opts ...grpc.CallOption) (*ValidateResponse, error)
 	// Run makes one attempt at a step. It must be safe to repeat.
@@ -65,6 +68,9 @@ type PluginServiceClient interface {
 	Plan(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[HostMessage, PluginMessage], error)
 	// Undo reverts what Run did, or may have done, once the machine is known to stay.
 	Undo(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[HostMessage, PluginMessage], error)
+	// Watch reports what a source sees, until the host cancels the call. If it ends
+	// sooner, the host calls it again. In a controller only the leader calls it.
+	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
 }
 
 type pluginServiceClient struct {
@@ -134,18 +140,38 @@ func (c *pluginServiceClient) Undo(ctx context.Context, opts ...grpc.CallOption)
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type PluginService_UndoClient = grpc.BidiStreamingClient[HostMessage, PluginMessage]
 
+func (c *pluginServiceClient) Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &PluginService_ServiceDesc.Streams[3], PluginService_Watch_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchRequest, WatchResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PluginService_WatchClient = grpc.ServerStreamingClient[WatchResponse]
+
 // PluginServiceServer is the server API for PluginService service.
 // All implementations must embed UnimplementedPluginServiceServer
 // for forward compatibility.
 //
-// PluginService serves one or more actions. Only Describe and Run are required.
+// PluginService serves actions, sources or both. Besides Describe, an action needs
+// only Run, and a source only Watch.
 //
 // Run, Plan and Undo are conversations: the host's first message is a Call, and
 // the plugin's last is a Result. Several may be under way at once.
 type PluginServiceServer interface {
-	// Describe lists the plugin's actions.
+	// Describe lists the plugin's actions and sources.
 	Describe(context.Context, *DescribeRequest) (*DescribeResponse, error)
-	// Validate finds faults that an action's Fields cannot express. It is called
+	// Validate finds faults that the Fields of an action or a source cannot express. It is called
 	// at load and before each use, and must not need the network.
 	Validate(context.Context, *ValidateRequest) (*ValidateResponse, error)
 	// Run makes one attempt at a step. It must be safe to repeat.
@@ -154,6 +180,9 @@ type PluginServiceServer interface {
 	Plan(grpc.BidiStreamingServer[HostMessage, PluginMessage]) error
 	// Undo reverts what Run did, or may have done, once the machine is known to stay.
 	Undo(grpc.BidiStreamingServer[HostMessage, PluginMessage]) error
+	// Watch reports what a source sees, until the host cancels the call. If it ends
+	// sooner, the host calls it again. In a controller only the leader calls it.
+	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
 	mustEmbedUnimplementedPluginServiceServer()
 }
 
@@ -178,6 +207,9 @@ func (UnimplementedPluginServiceServer) Plan(grpc.BidiStreamingServer[HostMessag
 }
 func (UnimplementedPluginServiceServer) Undo(grpc.BidiStreamingServer[HostMessage, PluginMessage]) error {
 	return status.Error(codes.Unimplemented, "method Undo not implemented")
+}
+func (UnimplementedPluginServiceServer) Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error {
+	return status.Error(codes.Unimplemented, "method Watch not implemented")
 }
 func (UnimplementedPluginServiceServer) mustEmbedUnimplementedPluginServiceServer() {}
 func (UnimplementedPluginServiceServer) testEmbeddedByValue()                       {}
@@ -257,6 +289,17 @@ func _PluginService_Undo_Handler(srv interface{}, stream grpc.ServerStream) erro
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type PluginService_UndoServer = grpc.BidiStreamingServer[HostMessage, PluginMessage]
 
+func _PluginService_Watch_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(PluginServiceServer).Watch(m, &grpc.GenericServerStream[WatchRequest, WatchResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PluginService_WatchServer = grpc.ServerStreamingServer[WatchResponse]
+
 // PluginService_ServiceDesc is the grpc.ServiceDesc for PluginService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -291,6 +334,11 @@ var PluginService_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _PluginService_Undo_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "Watch",
+			Handler:       _PluginService_Watch_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "lastcall/plugin/v1/plugin.proto",

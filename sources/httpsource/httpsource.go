@@ -1,0 +1,110 @@
+// Package httpsource is the source that takes events over HTTP: in lastcall's own JSON, and from Alertmanager.
+package httpsource
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/nodescan"
+	"github.com/lastcall-dev/lastcall/internal/serve"
+)
+
+const (
+	name          = "http"
+	part          = "source/" + name
+	shortestToken = 16
+)
+
+type config struct {
+	Listen       string `json:"listen" default:":8090" doc:"The address to serve."`
+	Token        string `json:"token" required:"true" secret:"true" doc:"What callers send as their bearer token; at least 16 characters. Whoever has it can drain any node."`
+	NodeSelector string `json:"nodeSelector" format:"selector" doc:"The nodes that events may name. All if unset."`
+	Rate         int    `json:"rate" default:"20" doc:"How many requests a second each replica takes, after a burst of five times as many."`
+	TLS          *struct {
+		CertFile string `json:"certFile" required:"true" doc:"The path of the certificate chain, as PEM. It is read for each connection, so it can rotate."`
+		KeyFile  string `json:"keyFile" required:"true" doc:"The path of its key, as PEM."`
+	} `json:"tls" doc:"Serves HTTPS in place of HTTP."`
+	NodeLabel string `json:"nodeLabel" default:"node" doc:"The label of an Alertmanager alert that names the node."`
+	TypeLabel string `json:"typeLabel" default:"lastcall_event" doc:"The label of an alert that names the type of event."`
+}
+
+// New returns the http source.
+func New(d *deps.Deps) *engine.SourceType {
+	return engine.DefineSource(engine.SourceDefinition[config]{
+		Name:           name,
+		Summary:        "Takes events from your own tools at `POST /v1/events`, and from Alertmanager at `POST /v1/alertmanager`.",
+		Doc:            "Every replica serves it, and answers 202 only once the event is recorded on its Node.",
+		Role:           engine.Controller,
+		Events:         slices.DeleteFunc(engine.EventTypes(), func(t engine.EventType) bool { return !t.Properties().Open }),
+		DeclaredEvents: true,
+		Validate:       config.validate,
+		Open: func(c config) (engine.Source, error) {
+			selector, err := nodescan.Selector(c.NodeSelector)
+			return &source{config: c, deps: d, selector: selector, limiter: rate.NewLimiter(rate.Limit(c.Rate), 5*c.Rate)}, err
+		},
+	})
+}
+
+func (c config) validate() error {
+	_, err := nodescan.Selector(c.NodeSelector)
+	faults := []error{err, serve.CheckAddress(c.Listen)}
+	// Away from its pod, a reference stays as it was written.
+	if token := strings.TrimSpace(c.Token); !strings.Contains(token, "${") && (len(token) < shortestToken || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' })) {
+		faults = append(faults, engine.Invalid("token", "must be at least %d printable characters with no spaces; make one with: openssl rand -hex 32", shortestToken))
+	}
+	if c.Rate < 1 || c.Rate > 10000 {
+		faults = append(faults, engine.Invalid("rate", "must be from 1 to 10000"))
+	}
+	return errors.Join(faults...)
+}
+
+type source struct {
+	config
+	deps     *deps.Deps
+	selector labels.Selector
+	limiter  *rate.Limiter
+	// sink is used in a dry run, which records nothing.
+	sink atomic.Pointer[engine.Sink]
+}
+
+func (s *source) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	certificate, err := tls.LoadX509KeyPair(s.TLS.CertFile, s.TLS.KeyFile)
+	if err != nil {
+		err = fmt.Errorf("reading the http source's certificate: %w", err)
+	}
+	s.deps.Health.Set(part+"/certificate", err)
+	return &certificate, err
+}
+
+func (s *source) Check(ctx context.Context) error {
+	err := nodescan.Check(ctx, name, s.deps.Kube, s.selector)
+	if s.TLS != nil && err == nil {
+		_, err = s.certificate(nil)
+	}
+	return err
+}
+
+func (s *source) Run(ctx context.Context, sink engine.Sink) {
+	s.sink.Store(&sink)
+	<-ctx.Done()
+}
+
+// Serve implements [deps.Server].
+func (s *source) Serve(ctx context.Context) {
+	var secure *tls.Config
+	if s.TLS != nil {
+		_, _ = s.certificate(nil) // a fault shows in readiness
+		secure = &tls.Config{GetCertificate: s.certificate}
+	}
+	serve.Until(ctx, s.deps, part, s.Listen, secure, s.routes())
+}
