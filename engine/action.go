@@ -148,6 +148,8 @@ type Plan struct {
 	Takes time.Duration `json:"-"`
 	// Data is the same for programs, in a shape of the action's own.
 	Data json.RawMessage `json:"data,omitempty"`
+	// Outputs are those that the step would return, where the action can tell. The plans of later steps see them.
+	Outputs json.RawMessage `json:"-"`
 }
 
 // Define makes an [Action] of its definition.

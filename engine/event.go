@@ -57,6 +57,9 @@ type Node struct {
 	Conditions    map[string]string `json:"conditions,omitempty" doc:"Each condition's status by its type: True, False or Unknown."`
 }
 
+// InstanceType is the kind of machine, from the label that every cloud sets. It is empty without one.
+func (n Node) InstanceType() string { return n.Labels["node.kubernetes.io/instance-type"] }
+
 // Outcome is how a run or a step went.
 type Outcome string
 

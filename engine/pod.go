@@ -95,7 +95,7 @@ func (c *Call) PlanFor(ctx context.Context, pod Pod, steps []Step, start time.Ti
 		s := StepPreview{Step: &steps[i], Starts: clock.Sub(start)}
 		limits := stepLimits{step: s.Step, pod: &podSteps{Pod: pod}}
 		if s.ask(ctx, scope, window{steps: deadlines.Step, hard: deadlines.Hard}, limits.startingAt(clock), clock); s.Skipped == "" {
-			scope.Steps[s.Name] = StepResult{Outcome: Success}
+			scope.Steps[s.Name] = StepResult{Outcome: Success, Outputs: s.Plan.Outputs}
 		}
 		previews, clock = append(previews, s), clock.Add(s.Gets)
 	}

@@ -36,7 +36,7 @@ type StepPreview struct {
 }
 
 // Preview asks the chosen steps for their plans, by the rules of a run, and changes nothing.
-// Each step is taken to succeed with no outputs, and a run that would wait is played as if its time had come.
+// Each step is taken to succeed with the outputs that its plan predicts, and a run that would wait is played as if its time had come.
 func (p *Pipeline) Preview(ctx context.Context, event Event, node Node, chosen func(step *Step, finally bool) bool) (out Preview) {
 	now := time.Now()
 	run := &RunRecord{ID: "sample", Event: event, Seen: now, Progress: Progress{Started: event.NoticeTime}}
@@ -59,7 +59,7 @@ func (p *Pipeline) Preview(ctx context.Context, event Event, node Node, chosen f
 			}
 		}
 		if s.Skipped == "" {
-			scope.Steps[s.Name] = StepResult{Outcome: Success}
+			scope.Steps[s.Name] = StepResult{Outcome: Success, Outputs: s.Plan.Outputs}
 		}
 	}
 	for i := range p.Steps {

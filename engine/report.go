@@ -44,6 +44,8 @@ type Report struct {
 	GaveWay bool
 	// Duration is the step's or the run's.
 	Duration time.Duration
+	// Record is a copy of the run's, for RunWaiting, RunStarted, RunFinished and the StepFinished of a step that is not a pod's.
+	Record *RunRecord
 }
 
 // clip shortens text to about n bytes.

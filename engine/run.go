@@ -120,6 +120,9 @@ func (r *run) report(report Report) {
 	if report.Kind != StepFinished {
 		report.Scope = r.scope()
 	}
+	if report.Pod == nil {
+		report.Record = new(r.record.clone())
+	}
 	r.machine.engine.observe(trace.ContextWithSpanContext(r.ctx, r.root), report)
 }
 

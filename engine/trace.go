@@ -81,6 +81,7 @@ func (r *run) endSpan(leaving bool) {
 		attribute.String("lastcall.event.group", event.Group),
 		attribute.String("k8s.node.name", scope.Node.Name),
 		attribute.String("host.id", event.InstanceID),
+		attribute.String("host.type", scope.Node.InstanceType()),
 		attribute.String("cloud.region", event.Region),
 		attribute.String("cloud.availability_zone", event.Zone),
 		attribute.Bool("lastcall.drill", event.Drill),

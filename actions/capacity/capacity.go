@@ -5,6 +5,7 @@ package capacity
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -65,7 +66,9 @@ func New(d *deps.Deps) *engine.Action {
 			return remove(ctx, d.Kube.Pods(c.namespace(d)), marks(call).String(), everyPod)
 		},
 		Plan: func(ctx context.Context, call *engine.Call, c config) (engine.Plan, error) {
-			return (&search{deps: d, call: call, config: c}).plan(ctx)
+			plan, err := (&search{deps: d, call: call, config: c}).plan(ctx)
+			plan.Outputs, _ = json.Marshal(outputs{Found: true, Pods: len(plan.Details)}) // it holds nothing that could fail
+			return plan, err
 		},
 		Warm: func(ctx context.Context, c config) { sweep(ctx, d, c) },
 	})

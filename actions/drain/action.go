@@ -45,6 +45,8 @@ type shared struct {
 	budgets  watches[*budgetWatch]
 	services watches[*serviceWatch]
 	toPods   http.RoundTripper
+	// listing, if set, stands in for the API server in plans.
+	listing *listing
 }
 
 func newShared() *shared {

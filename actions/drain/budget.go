@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 )
 
@@ -24,6 +25,7 @@ type budget struct {
 	needsNone bool
 	// reserved has the pods that are debited already, and when. It is empty while the budget lacks pods even so.
 	reserved map[string]time.Time
+	counts   deps.Budget
 }
 
 func newBudget(b *policyv1.PodDisruptionBudget) *budget {
@@ -35,6 +37,7 @@ func newBudget(b *policyv1.PodDisruptionBudget) *budget {
 	out := &budget{
 		name: b.Namespace + "/" + b.Name, version: b.ResourceVersion, selector: selector,
 		needsNone: status.DesiredHealthy == 0, reserved: map[string]time.Time{},
+		counts: deps.Budget{Name: b.Name, Wants: int(status.DesiredHealthy), Ready: int(status.CurrentHealthy), Pods: int(status.ExpectedPods)},
 		unreadyMayGo: policy != nil && *policy == policyv1.AlwaysAllow ||
 			status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy,
 	}

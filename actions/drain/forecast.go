@@ -1,24 +1,21 @@
 package drain
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lastcall-dev/lastcall/engine"
-	"github.com/lastcall-dev/lastcall/internal/humanize"
+	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
-// forecast plays a drain through at its worst: no budget opens, no replacement turns
-// ready, no pod completes, and each uses all its grace. Its JSON is the plan's data.
+// forecast plays a drain through. Without timings that is at its worst: no budget opens, no
+// replacement turns ready, no pod completes, and each uses all its grace. Its JSON is the plan's data.
 type forecast struct {
 	Pods         int            `json:"pods"`
 	Skipped      int            `json:"skipped"`
@@ -30,14 +27,24 @@ type forecast struct {
 	Budgets      []string       `json:"budgets"`
 	Cut          []string       `json:"cut"`
 	Down         []string       `json:"down"`
+	// ExpectedSeconds is set if the history has seen any of the workloads. Unseen are the others.
+	ExpectedSeconds float64  `json:"expectedSeconds,omitempty"`
+	Unseen          []string `json:"unseen,omitempty"`
 
 	job     job
 	survey  survey
 	node    nodeState
-	budgets map[string][]*budget
-	// replaced has the Services that have lost a pod which will be replaced, and kept the pods that wait for that.
-	replaced map[types.NamespacedName]bool
+	budgets budgetIndex
+	timing  func(*corev1.Pod) deps.Timing
+	// services are the survey's, less the pods that this forecast has taken out.
+	services map[string]*serviceWatch
+	// debits has, for each eviction that a budget is short of, when it gets that back.
+	debits map[*budget][]time.Time
+	// replaced says when each Service that has lost a pod gets another, and kept has the pods that wait for that.
+	replaced map[types.NamespacedName]time.Time
 	kept     map[types.UID]bool
+	wentDown []string
+	takes    time.Duration
 	// late is set if pods would still be stopping when the step's time is up.
 	late bool
 	// unchecked is why Down may be incomplete.
@@ -66,15 +73,26 @@ type podForecast struct {
 	Warned bool           `json:"warned,omitempty"`
 	// Faults are in the pod's annotations.
 	Faults []string `json:"faults,omitempty"`
+
+	object  *corev1.Pod
+	budgets []*budget
+	member  membership
+	// steps is the time that the pod's steps may have, and given its grace period.
+	steps, given time.Duration
+	// unserving is when the pod stops serving, and signalled is zero if it gets no SIGTERM.
+	unserving, signalled time.Time
 }
 
-func newForecast(j job, s survey) *forecast {
+// never is later than any deadline.
+var never = time.Unix(1<<40, 0)
+
+func newForecast(j job, s survey, budgets budgetIndex, timing func(*corev1.Pod) deps.Timing) *forecast {
 	node := j.nodeState()
 	return &forecast{
-		Skipped: s.skipped, Dead: node.dead(),
+		Skipped: len(s.skipped), Dead: node.dead(),
 		Waves: []waveForecast{}, Blocked: []string{}, Budgets: []string{}, Cut: []string{}, Down: []string{},
-		job: j, survey: s, node: node, budgets: map[string][]*budget{},
-		replaced: map[types.NamespacedName]bool{}, kept: map[types.UID]bool{},
+		job: j, survey: s, node: node, budgets: budgets, timing: timing, services: map[string]*serviceWatch{},
+		debits: map[*budget][]time.Time{}, replaced: map[types.NamespacedName]time.Time{}, kept: map[types.UID]bool{},
 	}
 }
 
@@ -97,7 +115,8 @@ func (f *forecast) play(ctx context.Context, start time.Time) {
 	}
 	f.late = f.Pods > 0 && !s.end.IsZero() && done.After(s.end)
 	f.Fits = !f.late && len(f.Blocked) == 0 && len(f.Cut) == 0
-	f.TakesSeconds = int64(max(timeutil.Earlier(done, s.end).Sub(start), 0).Round(time.Second) / time.Second)
+	f.takes = max(timeutil.Earlier(done, s.end).Sub(start), 0)
+	f.TakesSeconds = int64(f.takes.Round(time.Second) / time.Second)
 	slices.Sort(f.Budgets)
 	f.Budgets = slices.Compact(f.Budgets)
 }
@@ -105,24 +124,66 @@ func (f *forecast) play(ctx context.Context, start time.Time) {
 // playPod also returns when the drain would be done with the pod.
 func (f *forecast) playPod(ctx context.Context, pod *corev1.Pod, wave int, opened time.Time) (podForecast, time.Time) {
 	s, stop := &f.survey.schedule, f.job.stopOf(pod)
-	grace := stop.grace
-	p := podForecast{Namespace: pod.Namespace, Name: pod.Name, GraceSeconds: int64(grace / time.Second)}
+	p := podForecast{Namespace: pod.Namespace, Name: pod.Name, GraceSeconds: int64(stop.grace / time.Second), object: pod}
 	if pod.DeletionTimestamp != nil {
 		if f.Dead {
 			return p, opened
 		}
 		return p, pod.DeletionTimestamp.Time
 	}
+	var past deps.Timing
+	if f.timing != nil {
+		past = f.timing(pod)
+	}
 	settle, _ := f.job.rules.settleOf(pod)
-	member := f.leave(pod)
-	stop.settling = settleTime(settle, member)
-	asked, forced := f.playSteps(ctx, &p, pod, opened, s.stepsBy(wave, stop, opened)), time.Time{}
+	replaced := f.leave(&p)
+	stop.settling = settleTime(settle, p.member)
+	stepsBy := s.stepsBy(wave, stop, opened)
+	asked := timeutil.Earlier(opened.Add(past.Steps), stepsBy)
+	if p.steps = cmp.Or(stepsBy, never).Sub(opened); past.Steps == 0 {
+		asked = f.playSteps(ctx, &p, pod, opened, stepsBy)
+	}
 	if p.WaitFor = !f.Dead && f.job.rules.waitsFor(pod); p.WaitFor {
 		asked = timeutil.Later(asked, s.lastMoment(wave, stop, s.end))
 	}
-	if p.BlockedBy = f.debit(pod); p.BlockedBy != "" {
-		forced = timeutil.Earlier(s.forceAt(wave, stop, opened), f.job.config.forceUnreadyAt(pod))
-	} else if pin := pinnedBy(pod); pin != "" {
+	if f.timing != nil && !p.member.reliable.IsZero() && f.job.config.KeepServing > 0 {
+		asked = asked.Add(proven)
+	}
+	asked, debited := f.playBlockers(&p, wave, stop, opened, asked)
+	switch {
+	case p.BlockedBy != "" && !p.Forced:
+		return p, s.end
+	case f.Dead:
+		return p, asked
+	}
+	if !replaced.IsZero() {
+		until := timeutil.Later(asked, timeutil.Earlier(asked.Add(f.job.config.KeepServing), s.keepUntil(wave, stop, opened)))
+		if !replaced.After(until) {
+			until, stop.settling = timeutil.Later(asked, replaced), settle
+		}
+		p.KeepServingSeconds, f.kept[pod.UID], asked = int64(until.Sub(asked)/time.Second), until.After(asked), until
+	}
+	if p.unserving = asked; stop.settling > 0 {
+		until := timeutil.Later(asked, timeutil.Earlier(asked.Add(settle), s.signalBy(wave, stop, opened)))
+		p.SettleSeconds, p.Unsettled, asked = until.Sub(asked).Round(time.Second/10).Seconds(), until.Sub(asked) < settle, until
+	}
+	if p.signalled, p.given = asked, s.cut(wave, stop, asked); p.given < stop.grace {
+		p.CutToSeconds, f.Cut = int64(p.given/time.Second), append(f.Cut, placement.Name(pod))
+	}
+	f.replace(&p, past.Replacement, debited)
+	takes := p.given + stop.overrun
+	if past.Stop > 0 {
+		takes = min(past.Stop, takes+slack)
+	}
+	return p, asked.Add(takes)
+}
+
+// playBlockers returns when the pod's budget and annotations would let it go, or be overruled, and the budget that it would debit.
+func (f *forecast) playBlockers(p *podForecast, wave int, stop stopTime, opened, asked time.Time) (time.Time, *budget) {
+	s, pod := &f.survey.schedule, p.object
+	forced := timeutil.Earlier(s.forceAt(wave, stop, opened), f.job.config.forceUnreadyAt(pod))
+	allowed, debited := f.debit(p, timeutil.Earlier(forced, s.end))
+	if pin := pinnedBy(pod); p.BlockedBy == "" && pin != "" {
 		forced = s.unpinAt(wave, stop, opened)
 		if expiry := pinExpiry(pod); !expiry.IsZero() && expiry.Equal(timeutil.Earlier(expiry, timeutil.Earlier(forced, s.end))) {
 			asked = timeutil.Later(asked, expiry)
@@ -130,153 +191,79 @@ func (f *forecast) playPod(ctx context.Context, pod *corev1.Pod, wave int, opene
 			p.BlockedBy = "annotation " + pin
 		}
 	}
-	if p.BlockedBy != "" {
-		f.Blocked = append(f.Blocked, placement.Name(pod))
-		if f.node == nodeOff && f.job.config.Force != forceNever {
-			forced = opened
-		}
-		if p.Forced = !forced.IsZero() && !forced.After(timeutil.Earlier(forced, s.end)); !p.Forced {
-			return p, s.end
-		}
-		asked = timeutil.Later(asked, forced)
+	if asked = timeutil.Later(asked, allowed); p.BlockedBy == "" {
+		return asked, debited
 	}
-	if f.Dead {
-		return p, asked
+	f.Blocked = append(f.Blocked, placement.Name(pod))
+	if f.node == nodeOff && f.job.config.Force != forceNever {
+		forced = opened
 	}
-	if f.kept[pod.UID] {
-		until := timeutil.Later(asked, timeutil.Earlier(asked.Add(f.job.config.KeepServing), s.keepUntil(wave, stop, opened)))
-		p.KeepServingSeconds, f.kept[pod.UID], asked = int64(until.Sub(asked)/time.Second), until.After(asked), until
-	}
-	if stop.settling > 0 {
-		until := timeutil.Later(asked, timeutil.Earlier(asked.Add(settle), s.signalBy(wave, stop, opened)))
-		p.SettleSeconds, p.Unsettled, asked = until.Sub(asked).Round(time.Second/10).Seconds(), until.Sub(asked) < settle, until
-	}
-	given := s.cut(wave, stop, asked)
-	if given < grace {
-		p.CutToSeconds, f.Cut = int64(given/time.Second), append(f.Cut, placement.Name(pod))
-	}
-	return p, asked.Add(given + stop.overrun)
+	p.Forced = !forced.IsZero() && !forced.After(timeutil.Earlier(forced, s.end))
+	return timeutil.Later(asked, forced), debited
 }
 
-// leave takes the pod out of its Services, and notes whether one of them would keep it for a replacement.
-func (f *forecast) leave(pod *corev1.Pod) membership {
-	services := f.survey.services[pod.Namespace]
-	if services == nil {
-		return membership{}
-	}
-	member := services.membership(pod, time.Time{}, time.Now())
-	services.startLeaving(pod, member, time.Now())
-	for _, name := range member.last {
-		f.kept[pod.UID] = f.kept[pod.UID] || f.replaced[types.NamespacedName{Namespace: pod.Namespace, Name: name}]
-	}
-	for _, name := range member.shared {
-		if replaceable(pod) {
-			f.replaced[types.NamespacedName{Namespace: pod.Namespace, Name: name}] = true
+// leave takes the pod out of its Services. If they would keep it for a replacement, it returns when that is ready.
+func (f *forecast) leave(p *podForecast) (replaced time.Time) {
+	pod := p.object
+	if f.services[pod.Namespace] == nil {
+		f.services[pod.Namespace] = newServiceWatch()
+		if all := f.survey.services[pod.Namespace]; all != nil {
+			f.services[pod.Namespace].services, f.services[pod.Namespace].byPod = all.services, all.byPod
 		}
 	}
-	return member
+	services, now := f.services[pod.Namespace], time.Now()
+	p.member = services.membership(pod, now, now)
+	services.startLeaving(pod, p.member, now)
+	for _, name := range p.member.last {
+		service := types.NamespacedName{Namespace: pod.Namespace, Name: name}
+		if replaced = timeutil.Later(replaced, f.replaced[service]); f.replaced[service].IsZero() {
+			f.wentDown = append(f.wentDown, service.String())
+		}
+	}
+	f.kept[pod.UID] = !replaced.IsZero()
+	f.replace(p, 0, nil)
+	return replaced
 }
 
-// debit takes the pod's eviction from its budget, or says what refuses it.
-func (f *forecast) debit(pod *corev1.Pod) string {
-	found := covering(f.budgets[pod.Namespace], pod)
-	if len(found) == 0 || len(found) == 1 && found[0].exempts(pod) {
-		return ""
+// replace notes when the pod's Services and its budget get another in its place. That is never if the time is zero.
+func (f *forecast) replace(p *podForecast, takes time.Duration, debited *budget) {
+	if !replaceable(p.object) {
+		return
 	}
-	if len(found) == 1 && found[0].allowed > 0 {
-		found[0].allowed--
-		return ""
+	at := never
+	if takes > 0 {
+		at = p.signalled.Add(takes)
 	}
-	for _, b := range found {
+	for _, name := range p.member.shared {
+		service := types.NamespacedName{Namespace: p.Namespace, Name: name}
+		f.replaced[service] = timeutil.Earlier(f.replaced[service], at)
+	}
+	if debits := f.debits[debited]; len(debits) > 0 {
+		debits[len(debits)-1] = at
+	}
+}
+
+// debit takes the pod's eviction from its budget, and returns when it could. If that is not by the given time, it notes what blocks the pod.
+func (f *forecast) debit(p *podForecast, by time.Time) (allowed time.Time, debited *budget) {
+	p.budgets = f.budgets.covering(p.object)
+	if len(p.budgets) == 0 || len(p.budgets) == 1 && p.budgets[0].exempts(p.object) {
+		return allowed, nil
+	}
+	if b := p.budgets[0]; len(p.budgets) == 1 {
+		debits := f.debits[b]
+		slices.SortFunc(debits, time.Time.Compare)
+		if len(debits) < b.allowed {
+			f.debits[b] = append(debits, never)
+			return allowed, b
+		}
+		if len(debits) > 0 && debits[0].Before(cmp.Or(by, never)) {
+			f.debits[b] = append(debits[1:], never)
+			return debits[0], b
+		}
+	}
+	for _, b := range p.budgets {
 		f.Budgets = append(f.Budgets, b.name)
 	}
-	return describeBudgets(found)
-}
-
-func (f *forecast) render() (engine.Plan, error) {
-	plan := engine.Plan{Takes: time.Duration(f.TakesSeconds) * time.Second}
-	plan.Summary = fmt.Sprintf("Evict %s in %s, taking up to %s", humanize.Count(f.Pods, "pod"), humanize.Count(len(f.Waves), "wave"), plan.Takes)
-	if f.Pods == 0 {
-		plan.Summary = "No pods to evict"
-	}
-	if f.Skipped > 0 {
-		plan.Summary += "; leave " + humanize.Count(f.Skipped, "pod") + " in place"
-	}
-	settling := 0.0
-	for _, w := range f.Waves {
-		var names []string
-		for _, p := range w.Pods {
-			names = append(names, p.Namespace+"/"+p.Name)
-			plan.Warnings = append(plan.Warnings, p.warnings()...)
-			if notes := p.notes(); len(notes) > 0 {
-				names[len(names)-1] += " (" + strings.Join(notes, ", ") + ")"
-			}
-			settling = max(settling, p.SettleSeconds)
-		}
-		plan.Details = append(plan.Details, fmt.Sprintf("Wave %s, %s: %s", w.Name, humanize.Count(len(names), "pod"), listSome(names)))
-	}
-	plan.Details = append(plan.Details, f.stepLines()...)
-	if settling > 0 {
-		plan.Details = append(plan.Details, fmt.Sprintf("Pods behind a Service settle for up to %gs before their SIGTERM", settling))
-	}
-	if f.survey.unlisted != nil {
-		plan.Warnings = append(plan.Warnings, "Cannot tell which pods would settle: "+f.survey.unlisted.Error())
-	}
-	if f.Dead {
-		plan.Details = append(plan.Details, "The node is dead, so its pods are not waited for")
-	}
-	if len(f.Down) > 0 {
-		plan.Warnings = append(plan.Warnings, "Deployments with all their ready pods on this node would go down: "+strings.Join(f.Down, ", "))
-	}
-	if f.late {
-		plan.Warnings = append(plan.Warnings, "Pods that use all of their grace period would not be gone by the deadline")
-	}
-	if f.unchecked != nil {
-		plan.Warnings = append(plan.Warnings, "Cannot tell which Deployments would go down: "+f.unchecked.Error())
-	}
-	var err error
-	plan.Data, err = json.Marshal(f)
-	return plan, err
-}
-
-func (p podForecast) notes() (notes []string) {
-	if p.Warned {
-		notes = append(notes, "is warned")
-	}
-	if p.WaitFor {
-		notes = append(notes, "may run to completion")
-	}
-	if p.KeepServingSeconds > 0 {
-		notes = append(notes, fmt.Sprintf("waits up to %ds for a replacement", p.KeepServingSeconds))
-	}
-	if p.SettleSeconds > 0 {
-		notes = append(notes, fmt.Sprintf("settles for %gs", p.SettleSeconds))
-	}
-	return notes
-}
-
-func (p podForecast) warnings() []string {
-	var lines []string
-	name := p.Namespace + "/" + p.Name
-	switch {
-	case p.Forced:
-		lines = append(lines, fmt.Sprintf("%s is blocked by %s, and would be forced unless that is lifted", name, p.BlockedBy))
-	case p.BlockedBy != "":
-		lines = append(lines, fmt.Sprintf("%s is blocked by %s, and would be left behind unless that is lifted", name, p.BlockedBy))
-	}
-	for _, fault := range p.Faults {
-		lines = append(lines, name+": "+fault)
-	}
-	for _, step := range p.Steps {
-		for _, warning := range step.Warnings {
-			lines = append(lines, fmt.Sprintf("%s, step %s: %s", name, step.Name, warning))
-		}
-	}
-	if p.Unsettled {
-		lines = append(lines, name+" would have too little time to settle beside its grace period, so requests may fail")
-	}
-	if p.CutToSeconds > 0 {
-		lines = append(lines, fmt.Sprintf("%s would have its grace period cut from %ds to %ds", name, p.GraceSeconds, p.CutToSeconds))
-	}
-	return lines
+	p.BlockedBy = describeBudgets(p.budgets)
+	return allowed, nil
 }

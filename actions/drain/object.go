@@ -23,7 +23,9 @@ const (
 )
 
 // strip keeps only what this package reads, since a controller holds thousands of pods at once.
-func (j job) strip(pod *corev1.Pod) {
+func (j job) strip(pod *corev1.Pod) { strip(pod, len(j.pipelineSteps(pod)) > 0) }
+
+func strip(pod *corev1.Pod, hasSteps bool) {
 	kept := corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion, Labels: pod.Labels,
@@ -31,6 +33,7 @@ func (j job) strip(pod *corev1.Pod) {
 			DeletionTimestamp: pod.DeletionTimestamp, DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
 		},
 		Spec: corev1.PodSpec{
+			RestartPolicy:                 pod.Spec.RestartPolicy,
 			PriorityClassName:             pod.Spec.PriorityClassName,
 			TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
 		},
@@ -48,7 +51,7 @@ func (j job) strip(pod *corev1.Pod) {
 		kept.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	}
 	_, handsOver := pod.Annotations[handoverAnnotation]
-	if hasSteps := len(j.pipelineSteps(pod)) > 0; hasSteps || handsOver {
+	if hasSteps || handsOver {
 		kept.Spec.HostNetwork, kept.Status.PodIP = pod.Spec.HostNetwork, pod.Status.PodIP
 		if hasSteps {
 			kept.Annotations = placement.PodOf(pod).Annotations

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/lastcall-dev/lastcall/internal/humanize"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/placement"
+	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
 // fate is what became of a pod.
@@ -52,6 +54,7 @@ type outputs struct {
 type podOutput struct {
 	Namespace          string  `json:"namespace" doc:"The pod's namespace."`
 	Name               string  `json:"name" doc:"The pod's name."`
+	Workload           string  `json:"workload,omitempty" doc:"What the pod is a replica of, as KIND/NAME."`
 	Fate               fate    `json:"fate" enum:"evicted,forced,completed,deleted,requested,stopping,left,skipped,returned" doc:"What became of the pod."`
 	BlockedBy          string  `json:"blockedBy,omitempty" doc:"What last blocked the pod, as in \"budget web/api\"."`
 	BlockedSeconds     float64 `json:"blockedSeconds,omitempty" doc:"How long the pod was blocked."`
@@ -59,28 +62,67 @@ type podOutput struct {
 	WantedGraceSeconds int64   `json:"wantedGraceSeconds,omitempty" doc:"The grace period that it would have got with no deadline."`
 	CutShort           bool    `json:"cutShort,omitempty" doc:"Whether the pod was cut short."`
 	StepError          string  `json:"stepError,omitempty" doc:"Which of the pod's steps failed first, and why."`
+
+	StepSeconds           float64 `json:"stepSeconds,omitempty" doc:"How long the pod's steps took."`
+	SignalledAfterSeconds float64 `json:"signalledAfterSeconds,omitempty" doc:"When the pod was told to stop, from the start of the drain."`
+	StopSeconds           float64 `json:"stopSeconds,omitempty" doc:"How long the pod then took to be gone."`
+	ReplacementSeconds    float64 `json:"replacementSeconds,omitempty" doc:"If the pod waited for another of its workload to be replaced: how long that took, from the other's SIGTERM."`
 }
 
-func (d *drain) outputs() outputs {
-	out := outputs{CutShort: d.harm.cutShort, StepsFailed: d.harm.stepsFailed, WentDown: d.harm.wentDown(), Pods: make([]podOutput, 0, len(d.pods))}
+func (out *outputs) add(pod podOutput) {
 	counters := map[fate]*int{
 		fateEvicted: &out.Evicted, fateForced: &out.Forced, fateCompleted: &out.Completed, fateDeleted: &out.Deleted,
 		fateRequested: &out.Requested, fateStopping: &out.Left, fateLeft: &out.Left,
 		fateSkipped: &out.Skipped, fateReturned: &out.Skipped,
 	}
+	*counters[pod.Fate]++
+	out.Pods = append(out.Pods, pod)
+	out.Total = len(out.Pods) - out.Skipped
+}
+
+func (d *drain) outputs() outputs {
+	out := outputs{CutShort: d.harm.cutShort, StepsFailed: d.harm.stepsFailed, WentDown: d.harm.wentDown(), Pods: make([]podOutput, 0, len(d.pods))}
 	for _, p := range d.pods {
-		*counters[p.fate]++
 		pod := podOutput{
 			Namespace: p.object.Namespace, Name: p.object.Name, Fate: p.fate, BlockedBy: p.blocker.text,
 			BlockedSeconds: math.Round(p.blockedFor.Seconds()*10) / 10, GraceSeconds: int64(p.given / time.Second), CutShort: p.cutShort, StepError: p.steps.failure,
+			StepSeconds: between(p.steps.started, p.steps.ended), SignalledAfterSeconds: between(d.opened[0], p.stopping),
 		}
 		if p.given > 0 || p.cutShort {
 			pod.WantedGraceSeconds = int64(p.stop.grace / time.Second)
 		}
-		out.Pods = append(out.Pods, pod)
+		if p.fate != fateSkipped {
+			pod.Workload = kube.WorkloadOf(p.object).String()
+		}
+		if p.fate == fateEvicted || p.fate == fateForced {
+			pod.StopSeconds, pod.ReplacementSeconds = between(p.stopping, p.gone), d.replacementTime(p)
+		}
+		out.add(pod)
 	}
-	out.Total = len(d.pods) - out.Skipped
 	return out
+}
+
+// between is in seconds, to a tenth. It is zero only if a time is not known.
+func between(from, to time.Time) float64 {
+	if from.IsZero() || to.IsZero() {
+		return 0
+	}
+	return max(math.Round(to.Sub(from).Seconds()*10), 1) / 10
+}
+
+// replacementTime is zero unless the pod waited for its budget or its Service, and was not overtaken by a deadline.
+func (d *drain) replacementTime(p *pod) float64 {
+	freed := cmp.Or(p.out, p.stopping)
+	if p.fate != fateEvicted || p.kept.IsZero() && p.blocker.kind != byBudget || !p.kept.IsZero() && !freed.Before(d.keepUntil(p, p.kept)) {
+		return 0
+	}
+	var latest time.Time
+	for _, other := range d.pods {
+		if !other.stopping.IsZero() && other.stopping.Before(freed) && kube.WorkloadOf(other.object) == kube.WorkloadOf(p.object) {
+			latest = timeutil.Later(latest, other.stopping)
+		}
+	}
+	return between(latest, freed)
 }
 
 // failure names the pods that are left behind, and why.

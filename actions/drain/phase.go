@@ -1,6 +1,9 @@
 package drain
 
-import "context"
+import (
+	"cmp"
+	"context"
+)
 
 // phase is how far a pod is on its way off the node.
 type phase int
@@ -39,6 +42,7 @@ func (p *pod) answered() { p.phase = podPending }
 func (d *drain) terminating(p *pod, f fate) {
 	d.resolveClaim(p, claimUnused)
 	p.phase, p.fate, p.unsure = podTerminating, f, nil
+	p.stopping = cmp.Or(p.stopping, d.now)
 	p.unblock(d.now)
 }
 
@@ -49,6 +53,9 @@ func (d *drain) finish(ctx context.Context, p *pod, f fate) {
 	// Its address may soon be another pod's.
 	p.steps.end(errPodGone)
 	p.phase, p.fate, p.cutShort = podDone, f, d.wasCutShort(p)
+	if p.exited {
+		p.gone = d.now
+	}
 	d.end(ctx, p)
 }
 

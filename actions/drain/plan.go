@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
@@ -19,7 +19,7 @@ import (
 // survey is the node's pods as a drain would sort them now.
 type survey struct {
 	waves    [][]*corev1.Pod
-	skipped  int
+	skipped  []*corev1.Pod
 	schedule schedule
 	// services has each namespace's Services, unless unlisted says why not.
 	services map[string]*serviceWatch
@@ -29,11 +29,11 @@ type survey struct {
 func (j job) survey(ctx context.Context, start time.Time) (survey, error) {
 	s := survey{waves: make([][]*corev1.Pod, len(j.rules.waves)), schedule: newSchedule(start, len(j.rules.waves))}
 	s.schedule.setDeadlines(j.deadlines(), j.config.Force)
-	_, err := j.deps.Kube.Pods("").Each(ctx, fromCache(j.onNode()), func(pod *corev1.Pod) {
+	err := j.eachPod(ctx, func(pod *corev1.Pod) {
 		j.strip(pod)
 		wave, leaves := j.waveOf(pod)
 		if !leaves {
-			s.skipped++
+			s.skipped = append(s.skipped, pod)
 			return
 		}
 		s.waves[wave] = append(s.waves[wave], pod)
@@ -41,7 +41,9 @@ func (j job) survey(ctx context.Context, start time.Time) (survey, error) {
 	if err != nil {
 		return s, fmt.Errorf("listing the pods of node %s: %w", j.call.Node.Name, err)
 	}
-	s.services = map[string]*serviceWatch{}
+	if s.services = map[string]*serviceWatch{}; j.shared.listing != nil {
+		s.services = j.shared.listing.services
+	}
 	for wave, pods := range s.waves {
 		for _, pod := range pods {
 			stop := j.stopOf(pod)
@@ -53,12 +55,23 @@ func (j job) survey(ctx context.Context, start time.Time) (survey, error) {
 	return s, nil
 }
 
+func (j job) eachPod(ctx context.Context, visit func(*corev1.Pod)) error {
+	if l := j.shared.listing; l != nil {
+		return l.eachPod(j.call.Node.Name, visit)
+	}
+	_, err := j.deps.Kube.Pods("").Each(ctx, fromCache(j.onNode()), visit)
+	return err
+}
+
 // membership lists the Services of the pod's namespace if the survey lacks them.
 func (j job) membership(ctx context.Context, s *survey, pod *corev1.Pod) membership {
 	if !placement.Ready(pod) || j.nodeState() != nodeAlive {
 		return membership{}
 	}
 	if s.services[pod.Namespace] == nil {
+		if j.shared.listing != nil {
+			return membership{}
+		}
 		all, err := j.deps.Kube.EndpointSlices(pod.Namespace).List(ctx, fromCache(ofServices))
 		if err != nil {
 			s.unlisted = err
@@ -101,21 +114,29 @@ func (j job) plan(ctx context.Context) (engine.Plan, error) {
 	if err != nil {
 		return engine.Plan{}, err
 	}
+	if l := j.shared.listing; l != nil {
+		f := newForecast(j, s, l.budgets, l.timing)
+		f.play(ctx, start)
+		l.found(j.call.Node.Name, f.forRisk(l, start))
+		return engine.Plan{Takes: f.takes}, nil
+	}
 	byNamespace := map[string][]*corev1.Pod{}
 	for _, pod := range slices.Concat(s.waves...) {
 		byNamespace[pod.Namespace] = append(byNamespace[pod.Namespace], pod)
 	}
-	f := newForecast(j, s)
+	index := budgetIndex{}
 	for namespace := range byNamespace {
 		budgets, err := j.deps.Kube.Budgets(namespace).List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return engine.Plan{}, fmt.Errorf("listing the disruption budgets of namespace %s: %w", namespace, err)
 		}
 		for _, b := range budgets {
-			f.budgets[namespace] = append(f.budgets[namespace], newBudget(b))
+			index.add(b)
 		}
 	}
+	f := newForecast(j, s, index, nil)
 	f.play(ctx, start)
+	f.expect(ctx, start)
 	for namespace, pods := range byNamespace {
 		down, err := j.goingDown(ctx, namespace, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return f.kept[pod.UID] }))
 		if err != nil {
@@ -131,13 +152,8 @@ func (j job) plan(ctx context.Context) (engine.Plan, error) {
 func (j job) goingDown(ctx context.Context, namespace string, pods []*corev1.Pod) ([]string, error) {
 	ready := map[string]int32{}
 	for _, pod := range pods {
-		owner := metav1.GetControllerOfNoCopy(pod)
-		if owner == nil || owner.Kind != "ReplicaSet" || !placement.Ready(pod) || pod.DeletionTimestamp != nil {
-			continue
-		}
-		// A Deployment names its ReplicaSets after itself and this label, which saves reading them.
-		if name, ok := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok {
-			ready[name]++
+		if w := kube.WorkloadOf(pod); w.Kind == "Deployment" && ownerOf(pod) != "" && placement.Ready(pod) && pod.DeletionTimestamp == nil {
+			ready[w.Name]++
 		}
 	}
 	if len(ready) == 0 {

@@ -18,7 +18,9 @@ type pod struct {
 	// given is the grace period that the pod was signalled with, and deleted is when.
 	given   time.Duration
 	deleted time.Time
-	waitFor bool
+	// stopping and gone are when this drain saw the pod signalled and exited.
+	stopping, gone time.Time
+	waitFor        bool
 	serving
 	steps podSteps
 	hold  hold

@@ -24,9 +24,10 @@ var (
 type podSteps struct {
 	begun bool
 	// running counts the lists of steps that are not over.
-	running  int
-	deadline time.Time
-	moves    []func(time.Time)
+	running        int
+	started, ended time.Time
+	deadline       time.Time
+	moves          []func(time.Time)
 	// stop is nil unless the pod waits for its steps.
 	stop context.CancelCauseFunc
 	// failure tells of the first step that failed.
@@ -87,6 +88,7 @@ func (d *drain) awaitsSteps(ctx context.Context, p *pod) bool {
 	// A step that is slow to stop does not keep the pod.
 	if s.running == 0 || d.due(s.deadline) {
 		s.end(engine.ErrTimeout)
+		s.ended = d.now
 	}
 	return s.stop != nil
 }
@@ -106,7 +108,7 @@ func (d *drain) startSteps(ctx context.Context, p *pod) {
 		return
 	}
 	seen := placement.PodOf(p.object)
-	s.running, s.deadline = s.running+len(lists), d.podDeadline(p)
+	s.running, s.started, s.deadline = s.running+len(lists), d.now, d.podDeadline(p)
 	seen.Deadline = s.deadline
 	ctx, s.stop = context.WithCancelCause(trace.ContextWithSpan(ctx, p.span))
 	for _, list := range lists {

@@ -8,6 +8,7 @@ package surge
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -102,13 +103,17 @@ func (s surge) run(ctx context.Context) (outputs, error) {
 func (s surge) plan(ctx context.Context) (engine.Plan, error) {
 	workloads, err := s.survey(ctx)
 	plan := engine.Plan{Summary: "no Deployment would get an early replacement"}
+	out := outputs{Ready: true, Deployments: []result{}}
 	for _, load := range workloads {
 		if load.Fate == skipped {
 			plan.Warnings = append(plan.Warnings, load.Name+" gets no early replacement: "+load.Reason)
 		} else {
 			plan.Summary = fmt.Sprintf("start replacements, and wait up to %s for them to be Ready", s.config.MaxWait)
 			plan.Details = append(plan.Details, load.Name+": "+load.Reason)
+			load.Fate = ready
 		}
+		out.Deployments = append(out.Deployments, load.result)
 	}
+	plan.Outputs, _ = json.Marshal(out) // it holds only text
 	return plan, err
 }

@@ -4,6 +4,7 @@ package volumes
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -40,7 +41,9 @@ func New(d *deps.Deps) *engine.Action {
 			return run(ctx, d, call, bound)
 		},
 		Plan: func(ctx context.Context, call *engine.Call, bound await.Bound) (engine.Plan, error) {
-			return plan(ctx, d, call, bound)
+			p, err := plan(ctx, d, call, bound)
+			p.Outputs, _ = json.Marshal(outputs{Detached: true, Attached: []string{}}) // it holds nothing that could fail
+			return p, err
 		},
 	})
 }

@@ -8,10 +8,13 @@ import (
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/copycmd"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/doctorcmd"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/drillcmd"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/historycmd"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/importcmd"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/initcmd"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/plancmd"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/plugincmd"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/riskcmd"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/runcmd"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/statuscmd"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/testcmd"
 	"github.com/lastcall-dev/lastcall/internal/deps"
@@ -24,7 +27,10 @@ func newApp() *cli.App {
 func commands(app *cli.App) *cobra.Command {
 	root := app.Root()
 	root.AddCommand(
+		runcmd.Command(app),
 		plancmd.Command(app),
+		riskcmd.Command(app),
+		historycmd.Command(),
 		drillcmd.Trigger(app),
 		drillcmd.Retry(),
 		drillcmd.Restore(),

@@ -51,3 +51,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No controller replica leads, so no notice is being read.
+      - alert: LastcallWorkloadsAtRisk
+        # A rollout puts a workload at risk for some minutes.
+        expr: max by (namespace, reason) (lastcall_workloads_at_risk{job="lastcall"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "The loss of one node would leave workloads in {{ $labels.namespace }} {{ $labels.reason }}."
+          description: "`lastcall risk` names them, and the change that makes each safe."

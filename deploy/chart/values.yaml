@@ -32,6 +32,11 @@ webhook:
   # A Secret of yours that has it under the key "url".
   existingSecret: ""
 
+# Each run leaves a Termination, for `lastcall history`. The oldest go first. A limit of 0 writes none.
+history:
+  limit: 1000
+  age: 720h
+
 # Log what each step would do, and change nothing.
 dryRun: false
 
@@ -143,5 +148,12 @@ monitoring:
   alerts: false
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: false
+  # The controller works out lastcall_workloads_at_risk, as `lastcall risk` would. It lists every pod for that.
+  risk:
+    enabled: false
+    interval: 10m
+    event: spot-interruption
+    # The nodes that may be lost, such as karpenter.sh/capacity-type=spot. All if empty.
+    nodeSelector: ""
   # Labels by which your Prometheus and Grafana select the three.
   labels: {}

@@ -38,6 +38,8 @@ type Deps struct {
 	// TakeoverTime is how long a standby may need to take over from this
 	// controller once a run has started on its node. It is zero in an agent.
 	TakeoverTime time.Duration
+	// Past, if set, lets a plan give an expected time beside the worst case.
+	Past func(context.Context) Timings
 }
 
 // Editor changes Nodes, and knows which are leaving.

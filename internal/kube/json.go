@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -26,13 +27,34 @@ func (o Objects[T]) Get(ctx context.Context, name string) (*T, error) {
 	return out, o.do(ctx, o.request(http.MethodGet, name), out)
 }
 
-// Patch changes one object.
+// Page is a part of a list, which is in order of name.
+type Page[T any] struct {
+	Metadata metav1.ListMeta `json:"metadata"`
+	Items    []T             `json:"items"`
+}
+
+// List reads one page. The next is asked for with the Continue of its metadata.
+func (o Objects[T]) List(ctx context.Context, options metav1.ListOptions) (*Page[T], error) {
+	out := new(Page[T])
+	return out, o.do(ctx, o.request(http.MethodGet, "").SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion), out)
+}
+
+// Patch changes one object. A server-side apply also makes it, and takes its fields from any other manager.
 func (o Objects[T]) Patch(ctx context.Context, name string, kind types.PatchType, patch *T) error {
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
 	}
-	return o.do(ctx, o.request(http.MethodPatch, name).SetHeader("Content-Type", string(kind)).Param("fieldManager", FieldManager).Body(body), nil)
+	request := o.request(http.MethodPatch, name).SetHeader("Content-Type", string(kind)).Param("fieldManager", FieldManager)
+	if kind == types.ApplyPatchType {
+		request = request.Param("force", "true")
+	}
+	return o.do(ctx, request.Body(body), nil)
+}
+
+// Delete removes one object.
+func (o Objects[T]) Delete(ctx context.Context, name string) error {
+	return o.do(ctx, o.request(http.MethodDelete, name), nil)
 }
 
 func (o Objects[T]) request(verb, name string) *rest.Request {

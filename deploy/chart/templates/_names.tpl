@@ -32,3 +32,9 @@ labels:
 {{- $port := get .source "listen" | default .default | toString | regexFind ":[0-9]+$" | trimPrefix ":" -}}
 {{- $port | required "a source's listen must end in a port, such as :8090, which the chart gives to its Service" -}}
 {{- end -}}
+
+{{/* The history's bounds, as JSON. An upgrade with --reuse-values from a release that had none gets the defaults. */}}
+{{- define "lastcall.history" -}}
+{{- $history := .Values.history | default dict -}}
+{{- toJson (dict "limit" (ternary $history.limit 1000 (hasKey $history "limit") | int) "age" ($history.age | default "720h")) -}}
+{{- end -}}

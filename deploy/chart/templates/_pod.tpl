@@ -73,6 +73,22 @@ spec:
         - --log-level={{ $v.logLevel }}
         {{- if eq $role.name "controller" }}
         - --lease-name={{ $role.fullName }}
+        {{- with $v.monitoring.risk }}
+        {{- if .enabled }}
+        - --risk-interval={{ .interval | default "10m" }}
+        - --risk-event={{ .event | default "spot-interruption" }}
+        - {{ print "--risk-selector=" (.nodeSelector | default "") | quote }}
+        {{- end }}
+        {{- end }}
+        {{- end }}
+        {{- /* Only what differs from the program's defaults, so that an older image still starts. */}}
+        {{- with include "lastcall.history" $root | fromJson }}
+        {{- if ne (int .limit) 1000 }}
+        - --history-limit={{ int .limit }}
+        {{- end }}
+        {{- if ne .age "720h" }}
+        - --history-age={{ .age }}
+        {{- end }}
         {{- end }}
         {{- if $v.dryRun }}
         - --dry-run

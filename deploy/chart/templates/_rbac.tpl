@@ -18,6 +18,12 @@
 {{- define "lastcall.needs" -}}
 {{- $permissions := .root.Files.Get "permissions.yaml" | fromYaml -}}
 {{- $users := list (dict "rules" $permissions.always) -}}
+{{- if (include "lastcall.history" .root | fromJson).limit -}}
+  {{- $users = append $users (dict "rules" $permissions.history) -}}
+{{- end -}}
+{{- if and (eq .role.name "controller") (.root.Values.monitoring.risk | default dict).enabled -}}
+  {{- $users = append $users (dict "rules" $permissions.risk) -}}
+{{- end -}}
 {{- range $name, $with := .role.sources -}}
   {{- $users = append $users (dict "uses" $name "with" $with "rules" (get $permissions.sources $name | default list)) -}}
 {{- end -}}

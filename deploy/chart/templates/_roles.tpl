@@ -98,6 +98,9 @@ Users' text is only ever data here, never a Helm template, so its {{ }} and ${ }
 {{- if and $webhook (hasKey $v.stepGroups "notify") -}}
   {{- fail "webhook defines the step group notify, and so does stepGroups: set one of them" -}}
 {{- end -}}
+{{- if and ($v.monitoring.risk | default dict).enabled (not $controller) -}}
+  {{- fail "monitoring.risk is the controller's metric: set assistDrains, queue.url or controller.sources" -}}
+{{- end -}}
 {{- if and $v.monitoring.alerts (not $v.monitoring.podMonitor) -}}
   {{- fail "monitoring.alerts watch what the PodMonitor scrapes: set monitoring.podMonitor too" -}}
 {{- end -}}

@@ -10,7 +10,7 @@
 {{- end }}
 {{- end }}
 {{- $rules := list }}
-{{- range $resource, $group := dict "nodes" "" "pods" "" "pods/status" "" "poddisruptionbudgets/status" "policy" }}
+{{- range $resource, $group := dict "nodes" "" "pods" "" "pods/status" "" "poddisruptionbudgets/status" "policy" "terminations" "lastcall.dev" }}
 {{- if not (or (has $resource $granted) (has "*" $granted)) }}
 {{- $rules = append $rules (dict "apiGroups" (list $group) "apiVersions" (list "v1") "operations" (list "CREATE" "UPDATE" "DELETE") "resources" (list $resource)) }}
 {{- end }}
@@ -60,6 +60,12 @@ spec:
         object.spec.?volumes.orValue([]).size() == 0
       reason: Forbidden
       message: an agent may create only the placeholders of its own Node
+    # Any agent may delete the oldest Terminations, to keep their number down.
+    - expression: >-
+        request.resource.resource != "terminations" || request.operation == "DELETE" ||
+        object.spec.node == variables.node && variables.subject.spec.node == variables.node
+      reason: Forbidden
+      messageExpression: '"the agent on " + variables.node + " may write only the Terminations of that node"'
     # A budget belongs to no node. An agent may close one, as an eviction does, but not open one.
     - expression: >-
         request.resource.resource != "poddisruptionbudgets" ||

@@ -15,6 +15,10 @@ spec:
     - port: metrics
       # An agent's counters go with its machine, soon after a run.
       interval: 15s
+      # Otherwise the namespace of lastcall_workloads_at_risk would be replaced by that of the pod.
+      metricRelabelings:
+        - {action: replace, sourceLabels: [exported_namespace], regex: (.+), targetLabel: namespace}
+        - {action: labeldrop, regex: exported_namespace}
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
 {{- end }}

@@ -148,7 +148,7 @@ func (e remoteError) Unwrap() error { return e.cause }
 func EncodePlan(p engine.Plan) *pb.Plan {
 	return &pb.Plan{
 		Summary: Line(p.Summary), Details: lines(p.Details), Warnings: lines(p.Warnings),
-		Takes: durationpb.New(p.Takes), DataJson: Text(string(p.Data)),
+		Takes: durationpb.New(p.Takes), DataJson: Text(string(p.Data)), OutputsJson: Text(string(p.Outputs)),
 	}
 }
 
@@ -156,7 +156,7 @@ func EncodePlan(p engine.Plan) *pb.Plan {
 func DecodePlan(p *pb.Plan) engine.Plan {
 	return engine.Plan{
 		Summary: Line(p.GetSummary()), Details: lines(p.GetDetails()), Warnings: lines(p.GetWarnings()),
-		Takes: p.GetTakes().AsDuration(), Data: JSON(p.GetDataJson()),
+		Takes: p.GetTakes().AsDuration(), Data: JSON(p.GetDataJson()), Outputs: JSON(p.GetOutputsJson()),
 	}
 }
 

@@ -22,6 +22,9 @@ type Builtins struct {
 	Actions []*engine.Action
 	Sources []*engine.SourceType
 	Resolve func(context.Context, engine.Event, *engine.Pipeline) (engine.Event, error)
+	// Forecaster and Surger are the drain's and the surge's part in judging a whole cluster.
+	Forecaster deps.Forecaster
+	Surger     deps.Surger
 }
 
 // App is the program: its built-ins, and what they were made with.
@@ -64,10 +67,11 @@ func (a *App) Read(ctx context.Context, paths []string, options pipelines.Option
 // Load is [App.Read] with the plugin callbacks set, so that it starts the configuration's plugins.
 // Plugins report to the Log and Health of Deps, where those are set.
 func (a *App) Load(ctx context.Context, paths []string, options pipelines.Options) *Loaded {
-	return a.load(ctx, paths, options, func(engine.Role) *App { return a })
+	return a.LoadFor(ctx, paths, options, func(engine.Role) *App { return a })
 }
 
-func (a *App) load(ctx context.Context, paths []string, options pipelines.Options, forRole func(engine.Role) *App) *Loaded {
+// LoadFor is [App.Load] with built-ins that are made once the role is known.
+func (a *App) LoadFor(ctx context.Context, paths []string, options pipelines.Options, forRole func(engine.Role) *App) *Loaded {
 	// A plugin's source may be what tells the role, so plugins start before the rest of the process is made.
 	plugins := host.New(a.Deps.Log, nil)
 	options.ForRole = func(role engine.Role) ([]*engine.Action, []*engine.SourceType) {

@@ -35,7 +35,7 @@ mistake in the command line.`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(a.runCommand(), a.validateCommand(), a.schemaCommand(), a.actionsCommand(), a.versionCommand())
+	root.AddCommand(a.validateCommand(), a.schemaCommand(), a.actionsCommand(), a.versionCommand())
 	return root
 }
 

@@ -15,6 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/history"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/leader"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/telemetry"
 	"github.com/lastcall-dev/lastcall/engine"
@@ -32,7 +33,10 @@ import (
 type Daemon struct {
 	Deps      *deps.Deps
 	Telemetry *telemetry.Telemetry
+	// WhileLeading, if set, runs beside a controller's engine.
+	WhileLeading func(term context.Context)
 
+	history *history.Writer
 	store   *record.Store
 	elector *leader.Elector
 	options engine.Options
@@ -62,20 +66,26 @@ func Connected(d deps.Deps) (*deps.Deps, *record.Store) {
 	return &d, store
 }
 
+// Options are a process's flags.
+type Options struct {
+	Version, Lease string
+	History        history.Bounds
+}
+
 // New makes the parts of a process in a role, without using the network. Its telemetry has to be shut down.
-func New(ctx context.Context, base deps.Deps, role engine.Role, version, lease string) *Daemon {
+func New(ctx context.Context, base deps.Deps, role engine.Role, o Options) *Daemon {
 	if role == engine.Agent {
 		shrink()
 	}
 	d := &Daemon{Telemetry: telemetry.New(ctx, telemetry.Options{
-		Log: base.Log, Version: version, Role: role, Kube: base.Kube, DryRun: base.DryRun,
+		Log: base.Log, Version: o.Version, Role: role, Kube: base.Kube, DryRun: base.DryRun,
 		NodeName: base.NodeName, PodName: base.PodName, PodNamespace: base.PodNamespace,
 	})}
 	base.Role, base.Health, base.Reporter, base.LeaseValid = role, d.Telemetry, d.Telemetry, func() bool { return true }
 	var installation string
 	if role == engine.Controller {
-		installation, d.elector = base.PodNamespace+"/"+lease, leader.New(leader.Options{
-			Client: base.Kube, Namespace: base.PodNamespace, Name: lease, Identity: identity(base.PodName), Log: base.Log,
+		installation, d.elector = base.PodNamespace+"/"+o.Lease, leader.New(leader.Options{
+			Client: base.Kube, Namespace: base.PodNamespace, Name: o.Lease, Identity: identity(base.PodName), Log: base.Log,
 			Health: func(err error) { d.Telemetry.Set("lease", err) },
 		})
 		if !base.DryRun {
@@ -83,9 +93,17 @@ func New(ctx context.Context, base deps.Deps, role engine.Role, version, lease s
 		}
 	}
 	d.Deps, d.store = Connected(base)
+	if base.DryRun {
+		o.History.Limit = 0
+	}
+	d.history = history.NewWriter(base.Kube, base.Log, role, o.History)
 	d.options = engine.Options{
 		Role: role, Installation: installation, Store: d.store, DryRun: base.DryRun, Log: base.Log, LeaseValid: base.LeaseValid,
-		Tracer: d.Telemetry.TracerProvider().Tracer("lastcall"), ReuseSpan: tracing.Reuse, Observe: d.Telemetry.Observe,
+		Tracer: d.Telemetry.TracerProvider().Tracer("lastcall"), ReuseSpan: tracing.Reuse,
+		Observe: func(ctx context.Context, report engine.Report) {
+			d.Telemetry.Observe(ctx, report)
+			d.history.Observe(report)
+		},
 	}
 	d.Deps.Notices = record.Notices{Store: d.store, Options: &d.options}
 	return d
@@ -126,6 +144,7 @@ func (d *Daemon) Run(ctx context.Context, config *pipelines.Config, resolve func
 	}
 	work := prepare()
 	running.Go(func() { d.Deps.Nodes.Run(background, d.apiHealth) })
+	running.Go(func() { d.history.Run(background) })
 	for _, step := range config.Steps {
 		if warm := step.Action.Warm; warm != nil {
 			running.Go(func() { warm(background, step.Settings.JSON) })
@@ -206,6 +225,16 @@ func (d *Daemon) controller() func(context.Context) {
 	lead := func(term context.Context) {
 		d.Telemetry.SetLeader(true)
 		defer d.Telemetry.SetLeader(false)
+		defer d.Deps.Nodes.Subscribe(func(old, current *corev1.Node) {
+			if current == nil {
+				d.history.NodeDeleted(old)
+			}
+		})()
+		var beside sync.WaitGroup
+		defer beside.Wait()
+		if d.WhileLeading != nil {
+			beside.Go(func() { d.WhileLeading(term) })
+		}
 		d.serve(term)
 	}
 	d.Telemetry.SetLeader(false)

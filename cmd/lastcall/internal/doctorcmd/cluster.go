@@ -1,12 +1,14 @@
 package doctorcmd
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/handlers"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/history"
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/kube"
@@ -89,5 +91,17 @@ func (s *section) overlaps(found []*handlers.Handler, nodes []*corev1.Node) {
 					"give each its own nodes with the source's nodeSelector, or keep the pipeline in only one")
 			}
 		}
+	}
+}
+
+// history takes the answer of [history.Check]. No run depends on the history, so its absence fails nothing, even under --strict.
+func (s *section) history(unreadable error) {
+	switch {
+	case unreadable == nil:
+		s.add(passed, "history", "the cluster keeps Terminations", "")
+	case errors.Is(unreadable, history.ErrNotInstalled):
+		s.add(skipped, "history", "none is kept, as the CRD terminations.lastcall.dev is missing; helm upgrade does not add it", history.HowToInstall)
+	default:
+		s.add(skipped, "history", unreadable.Error(), "use an account that may list terminations.lastcall.dev")
 	}
 }

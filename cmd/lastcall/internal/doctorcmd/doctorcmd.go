@@ -12,6 +12,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/cli"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/handlers"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/history"
 )
 
 type options struct {
@@ -95,6 +96,7 @@ func examine(ctx context.Context, app *cli.App, o options) (*report, error) {
 
 	cluster := clusterSection(nodes, unlisted, app.Deps.NodeName, found)
 	cluster.overlaps(found, nodes)
+	cluster.history(history.Check(ctx, app.Deps.Kube))
 	r := &report{Sections: []*section{cluster}}
 	for _, h := range found {
 		e := newExam(app, h, o, nodes)

@@ -35,7 +35,7 @@ type object struct {
 
 // writeManifest encodes and orders helm's output afresh, so that it is the same under any helm.
 func writeManifest() error {
-	helm := exec.Command("helm", "template", "lastcall", "chart", "--namespace=lastcall", "--kube-version=1.34.0", "--set=image.repository=lastcall")
+	helm := exec.Command("helm", "template", "lastcall", "chart", "--namespace=lastcall", "--kube-version=1.34.0", "--set=image.repository=lastcall", "--include-crds")
 	helm.Stderr = os.Stderr
 	rendered, err := helm.Output()
 	if err != nil {
@@ -58,7 +58,7 @@ func writeManifest() error {
 			objects = append(objects, o)
 		}
 	}
-	order := []string{"Namespace", "ResourceQuota", "ServiceAccount", "ClusterRole", "ClusterRoleBinding", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ConfigMap", "DaemonSet"}
+	order := []string{"Namespace", "CustomResourceDefinition", "ResourceQuota", "ServiceAccount", "ClusterRole", "ClusterRoleBinding", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ConfigMap", "DaemonSet"}
 	slices.SortStableFunc(objects, func(a, b object) int { return slices.Index(order, a.Kind) - slices.Index(order, b.Kind) })
 	return writeYAML("lastcall.yaml", notice+"# The chart's defaults: an agent for any cloud. docs/install.md says how to set its image.\n", objects...)
 }

@@ -13,7 +13,9 @@ import (
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/builtin"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/daemon"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/history"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/leader"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/risk"
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
 	"github.com/lastcall-dev/lastcall/pipelines"
@@ -53,11 +55,11 @@ func rules(permissions ...engine.Permission) (all []rule) {
 
 func writeChartPermissions() error {
 	table := struct {
-		Always, Lease    []rule
-		Actions, Sources map[string][]rule
-		Roles            map[engine.Role][]string
-		Defaults         map[string][]defaultPipeline
-	}{rules(daemon.Permissions...), rules(leader.Permission), map[string][]rule{}, map[string][]rule{}, map[engine.Role][]string{}, map[string][]defaultPipeline{}}
+		Always, Lease, History, Risk []rule
+		Actions, Sources             map[string][]rule
+		Roles                        map[engine.Role][]string
+		Defaults                     map[string][]defaultPipeline
+	}{rules(daemon.Permissions...), rules(leader.Permission), rules(history.Permission), rules(risk.Permissions...), map[string][]rule{}, map[string][]rule{}, map[engine.Role][]string{}, map[string][]defaultPipeline{}}
 	for _, action := range builtins.Actions {
 		table.Actions[action.Name] = rules(action.Permissions...)
 	}

@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/cli"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/daemon"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/history"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/sample"
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
@@ -67,9 +69,12 @@ type Options struct {
 }
 
 // Flags adds the flags that choose a configuration.
-func Flags(cmd *cobra.Command) *Options {
+func Flags(cmd *cobra.Command) *Options { return FlagsWith(cmd, "namespace", "n") }
+
+// FlagsWith is [Flags] with another name for the installation's namespace.
+func FlagsWith(cmd *cobra.Command, namespace, shorthand string) *Options {
 	o := &Options{Paths: cli.ConfigFlag(cmd)}
-	cmd.Flags().StringVarP(&o.Namespace, "namespace", "n", "", "the namespace that lastcall is installed in (default: any)")
+	cmd.Flags().StringVarP(&o.Namespace, namespace, shorthand, "", "the namespace that lastcall is installed in (default: any)")
 	sample.Choice(cmd, &o.Role, "role", "only this part of the installation", engine.Agent, engine.Controller)
 	cmd.MarkFlagsMutuallyExclusive("config", "role")
 	return o
@@ -80,6 +85,12 @@ func Prepare(app *cli.App, client *kube.Client, namespace, nodeName string) *cli
 	d, _ := daemon.Connected(daemon.Located(deps.Deps{
 		Log: slog.New(slog.DiscardHandler), Kube: client, DryRun: true, Reporter: deps.Discard{}, Health: deps.Discard{}, LeaseValid: func() bool { return true },
 	}, nodeName, namespace))
+	var once sync.Once
+	var past deps.Timings
+	d.Past = func(ctx context.Context) deps.Timings {
+		once.Do(func() { past = history.Timings(ctx, client) })
+		return past
+	}
 	// Away from a node, the metadata address may be anybody's, or answer nobody.
 	if key := "AWS_EC2_METADATA_DISABLED"; d.NodeName == "" && os.Getenv(key) == "" {
 		_ = os.Setenv(key, "true") // it fails only for a malformed name
@@ -116,16 +127,7 @@ func ReadNodes(ctx context.Context, cache *kube.NodeCache) ([]*corev1.Node, erro
 // else the defaults. The nodes tell the cloud of a configuration that names no
 // source. Call done to stop the plugins.
 func Find(ctx context.Context, app *cli.App, o Options, nodes []*corev1.Node) (found []*Handler, done func(), err error) {
-	options := pipelines.Options{Validating: true}
-	cloud := "any cloud"
-	for _, node := range nodes {
-		provider := kube.InstanceOf(node).Provider
-		if source := app.CloudSource(provider); source != nil {
-			options.DetectSource = func(context.Context) (pipelines.Source, error) { return pipelines.Source{Type: source}, nil }
-			cloud = provider
-			break
-		}
-	}
+	options, cloud := optionsFor(app, nodes)
 	h, paths := &Handler{Origin: "the shipped defaults for " + cloud}, *o.Paths
 	own, inPod := ownPod()
 	switch {
@@ -145,6 +147,25 @@ func Find(ctx context.Context, app *cli.App, o Options, nodes []*corev1.Node) (f
 		h.Origin += ", since " + whyNone
 	}
 	return []*Handler{h}, h.load(ctx, app, paths, options), nil
+}
+
+func optionsFor(app *cli.App, nodes []*corev1.Node) (options pipelines.Options, cloud string) {
+	options.Validating = true
+	for _, node := range nodes {
+		provider := kube.InstanceOf(node).Provider
+		if source := app.CloudSource(provider); source != nil {
+			options.DetectSource = func(context.Context) (pipelines.Source, error) { return pipelines.Source{Type: source}, nil }
+			return options, provider
+		}
+	}
+	return options, "any cloud"
+}
+
+// Agents returns the agent that is installed in this process's namespace, if there is one.
+func Agents(ctx context.Context, app *cli.App, nodes []*corev1.Node) ([]*Handler, error) {
+	options, _ := optionsFor(app, nodes)
+	found, _, err := installed(ctx, app, Options{Namespace: app.Deps.PodNamespace, Role: engine.Agent}, options)
+	return found, err
 }
 
 func (h *Handler) load(ctx context.Context, app *cli.App, paths []string, options pipelines.Options) (done func()) {

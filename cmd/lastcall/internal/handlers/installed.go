@@ -28,13 +28,13 @@ type Installation struct {
 	// Pods are the handler's. PodsErr is why they could not be listed.
 	Pods    []*corev1.Pod
 	PodsErr error
+	// nodes has those that a pod is on.
+	nodes map[string]bool
 }
 
 // Covers reports whether the handler has a pod that would hear of a node's events, or may have.
 func (in *Installation) Covers(node *corev1.Node) bool {
-	return in == nil || in.PodsErr != nil || slices.ContainsFunc(in.Pods, func(pod *corev1.Pod) bool {
-		return in.Role == engine.Controller || pod.Spec.NodeName == node.Name
-	})
+	return in == nil || in.PodsErr != nil || in.Role == engine.Controller && len(in.Pods) > 0 || in.nodes[node.Name]
 }
 
 // releaseLabel tells two installations in one namespace apart.
@@ -68,6 +68,10 @@ func installed(ctx context.Context, app *cli.App, o Options, options pipelines.O
 			in := &Installation{Role: role, Namespace: m.Namespace, Name: m.Name, ServiceAccount: m.Annotations["lastcall.dev/service-account"]}
 			in.Pods, in.PodsErr = app.Deps.Kube.Pods(in.Namespace).List(ctx, selection)
 			in.Pods = slices.DeleteFunc(in.Pods, func(pod *corev1.Pod) bool { return pod.Labels[releaseLabel] != m.Labels[releaseLabel] })
+			in.nodes = map[string]bool{}
+			for _, pod := range in.Pods {
+				in.nodes[pod.Spec.NodeName] = true
+			}
 			found = append(found, parse(ctx, app, m, in, options))
 		}
 	}

@@ -17,6 +17,9 @@ func ReadOnly(next http.RoundTripper) http.RoundTripper {
 	return &readOnly{next: next, lists: map[string]func() (stored, error){}}
 }
 
+// OnlyReading is [ReadOnly] for a command that asks for no list twice, and so keeps none.
+func OnlyReading(next http.RoundTripper) http.RoundTripper { return &readOnly{next: next} }
+
 type readOnly struct {
 	next  http.RoundTripper
 	mu    sync.Mutex
@@ -33,7 +36,7 @@ func (r *readOnly) RoundTrip(request *http.Request) (*http.Response, error) {
 	switch {
 	case request.Method != http.MethodGet && !strings.HasSuffix(path.Dir(request.URL.Path), "/apis/authorization.k8s.io/v1"):
 		return nil, fmt.Errorf("this command only reads, and so does not %s %s", request.Method, request.URL.Path)
-	case resource != "poddisruptionbudgets" && resource != "deployments" && resource != "endpointslices" || query.Has("watch"):
+	case resource != "poddisruptionbudgets" && resource != "deployments" && resource != "endpointslices" || query.Has("watch") || r.lists == nil:
 		return r.next.RoundTrip(request)
 	}
 	key := request.URL.String()

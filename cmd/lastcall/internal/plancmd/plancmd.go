@@ -35,7 +35,8 @@ func Command(app *cli.App) *cobra.Command {
 		Short: "Show what would happen if a node got a notice now",
 		Long: `Show what would happen if a node got a notice now: the pipeline, each step with
 its settings, the waves of pods, what blocks them, and whether it all fits the
-deadline. It reads the live cluster and changes nothing.
+deadline. That is the worst case; where the history has seen the node's workloads
+stop, it also gives the time to expect. It reads the live cluster and changes nothing.
 
 Without --config it uses the configuration that is installed in the cluster, or
 else the shipped defaults. The exit status is 0 only if the plan fits.`,
@@ -121,9 +122,5 @@ func (o options) choose(nodes []*corev1.Node) ([]*corev1.Node, error) {
 		}
 		return nil, fmt.Errorf("there is no node %s%s", o.node, humanize.Hint(o.node, names))
 	}
-	nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !o.selector.Matches(labels.Set(node.Labels)) })
-	if len(nodes) == 0 {
-		return nil, fmt.Errorf("none of the cluster's %s matches the selector %q", humanize.Count(len(names), "node"), o.selector)
-	}
-	return nodes, nil
+	return handlers.Select(nodes, o.selector)
 }

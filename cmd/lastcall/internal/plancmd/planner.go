@@ -1,12 +1,8 @@
 package plancmd
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,10 +27,10 @@ type planner struct {
 }
 
 func newPlanner(app *cli.App, found []*handlers.Handler, request sample.Request) (*planner, error) {
+	if err := handlers.Check(found, &request); err != nil {
+		return nil, err
+	}
 	for _, h := range found {
-		if err := h.Diagnostics.Err(); err != nil {
-			return nil, fmt.Errorf("%s cannot be used:\n%w", h.Origin, err)
-		}
 		// Opening a source tells the actions its settings, such as which hooks are ours.
 		for _, source := range h.Sources {
 			if _, err := source.Type.Open(source.Settings); err != nil && !handlers.Unresolved(source.Settings) && !handlers.Absent(source) {
@@ -42,63 +38,28 @@ func newPlanner(app *cli.App, found []*handlers.Handler, request sample.Request)
 			}
 		}
 	}
-	declared := handlers.Declared(found)
-	request.Effect = cmp.Or(request.Effect, declared[request.Type])
-	return &planner{app: app, handlers: found, request: request}, sample.CheckType(request.Type, slices.Collect(maps.Keys(declared))...)
-}
-
-func (p *planner) origin() string {
-	var origins []string
-	for _, h := range p.handlers {
-		origins = append(origins, h.Origin)
-	}
-	return strings.Join(origins, " and ")
+	return &planner{app: app, handlers: found, request: request}, nil
 }
 
 func (p *planner) plan(ctx context.Context, node *corev1.Node) *report {
 	r := &report{Node: node.Name, Verdict: fits, Reasons: []string{}, Passed: []engine.Mismatch{}, Notes: []string{}, Steps: []stepPlan{}}
-	h, pipeline := p.match(r, node)
+	m := handlers.Choose(p.handlers, p.app.Sources, p.request, node)
+	h, pipeline := m.Handler, m.Pipeline
+	r.Event, r.Passed = m.Event, append(r.Passed, m.Passed...)
+	for _, obstacle := range m.Obstacles {
+		r.object(unhandled, obstacle)
+	}
 	if pipeline == nil {
-		r.Configuration = p.origin()
-		r.object(unhandled, fmt.Sprintf("no pipeline handles this %s event, so it would only be logged", p.request.Type))
+		r.Configuration = handlers.Origins(p.handlers)
 		return r
 	}
 	r.Configuration, r.Role, r.Pipeline = h.Origin, h.Role, pipeline.Name
 	p.resolve(ctx, r, pipeline)
 	r.remark(h, node, pipeline)
 	r.add(h, pipeline.Preview(ctx, r.Event, record.NodeOf(node), func(step *engine.Step, finally bool) bool {
-		return !p.timingOnly || !finally && (step.Action.Traits.Has(engine.Drains) || step.Action.Name == "wait")
+		return !p.timingOnly || handlers.TakesTime(step, finally)
 	}), pipeline)
 	return r
-}
-
-// match finds the pipeline, among the handlers that would hear of the event if any would.
-func (p *planner) match(r *report, node *corev1.Node) (*handlers.Handler, *engine.Pipeline) {
-	candidates := slices.DeleteFunc(slices.Clone(p.handlers), func(h *handlers.Handler) bool {
-		source, emits := h.Source(p.request.Type)
-		return !emits || !handlers.Watches(source, node)
-	})
-	deaf := len(candidates) == 0
-	if deaf {
-		candidates = p.handlers
-	}
-	// A controller stands in for an agent that is not there.
-	if i := slices.IndexFunc(candidates, func(h *handlers.Handler) bool { return h.Installed.Covers(node) }); i > 0 {
-		candidates = slices.Concat(candidates[i:], candidates[:i])
-	}
-	for _, h := range candidates {
-		source, _ := h.Source(p.request.Type)
-		r.Event = p.request.Event(p.app.Sources, node, source, time.Now())
-		pipeline, passed := engine.Match(h.Pipelines, engine.Scope{Event: r.Event, Node: record.NodeOf(node)})
-		if r.Passed = append(r.Passed, passed...); pipeline == nil {
-			continue
-		}
-		if deaf && len(h.Sources) > 0 {
-			r.object(unhandled, fmt.Sprintf("no source reports %s events for this node, so only a drill would run the pipeline", r.Event.Type))
-		}
-		return h, pipeline
-	}
-	return nil, nil
 }
 
 // resolve looks up a hook's deadline and the instance's group, as a run would.
@@ -124,12 +85,6 @@ func (p *planner) resolve(ctx context.Context, r *report, pipeline *engine.Pipel
 
 // remark notes what bears on the run besides its steps.
 func (r *report) remark(h *handlers.Handler, node *corev1.Node, pipeline *engine.Pipeline) {
-	if !h.Installed.Covers(node) {
-		r.object(unhandled, fmt.Sprintf("the %s has no pod that would hear of this node's events", h.Role))
-	}
-	if h.Args.DryRun {
-		r.object(unhandled, fmt.Sprintf("the %s runs with --dry-run, so it would only log these steps", h.Role))
-	}
 	if h.PluginFaults != nil {
 		r.Notes = append(r.Notes, fmt.Sprintf("Plugins are left out: %v", h.PluginFaults))
 	}

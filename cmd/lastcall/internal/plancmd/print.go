@@ -52,6 +52,9 @@ func (r *report) print(out io.Writer) {
 	for _, reason := range r.Reasons {
 		fmt.Fprintln(out, "  -", humanize.Plain(reason))
 	}
+	if r.Expected > 0 {
+		fmt.Fprintf(out, "%s: about %gs, by how long these workloads took before.\n", c.Bold("Expected"), r.Expected)
+	}
 	if down := r.drained.Down; len(down) > 0 {
 		fmt.Fprintf(out, "%s would go down: %s\n", c.Warn(humanize.Count(len(down), "Deployment")), humanize.Plain(humanize.Some(down, 5)))
 	}

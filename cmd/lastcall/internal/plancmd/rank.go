@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/handlers"
 	"github.com/lastcall-dev/lastcall/engine"
 )
 
@@ -28,6 +29,7 @@ type risk struct {
 	Pipeline string   `json:"pipeline,omitempty"`
 	Window   seconds  `json:"windowSeconds"`
 	Takes    seconds  `json:"takesSeconds"`
+	Expected float64  `json:"expectedSeconds,omitempty"`
 	forecast
 }
 
@@ -42,7 +44,7 @@ func (p planner) rank(ctx context.Context, nodes []*corev1.Node) *ranking {
 	for i, node := range nodes {
 		group.Go(func() error {
 			r := p.plan(ctx, node)
-			all[i] = risk{r.Node, r.Verdict, r.Reasons, r.Pipeline, r.Window, r.Takes, forecast{0, []string{}, []string{}, []string{}, []string{}}}
+			all[i] = risk{r.Node, r.Verdict, r.Reasons, r.Pipeline, r.Window, r.Takes, r.Expected, forecast{0, []string{}, []string{}, []string{}, []string{}}}
 			all[i].add(r.drained)
 			for _, step := range r.Steps {
 				if step.Error != "" {
@@ -60,7 +62,7 @@ func (p planner) rank(ctx context.Context, nodes []*corev1.Node) *ranking {
 			cmp.Compare(b.Takes, a.Takes), cmp.Compare(b.Pods, a.Pods), cmp.Compare(a.Node, b.Node),
 		)
 	})
-	return &ranking{Event: p.request.Type, Configuration: p.origin(), Nodes: all}
+	return &ranking{Event: p.request.Type, Configuration: handlers.Origins(p.handlers), Nodes: all}
 }
 
 // passes lets some nodes be unhandled, since a pipeline may be meant for only a few.

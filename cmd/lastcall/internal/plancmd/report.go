@@ -33,9 +33,11 @@ type report struct {
 	// Starts is when a run that has to wait for its time would start.
 	Starts time.Time `json:"starts,omitzero"`
 	// Window is the time that the steps have, and Takes the most that they are known to need.
-	Window seconds    `json:"windowSeconds"`
-	Takes  seconds    `json:"takesSeconds"`
-	Steps  []stepPlan `json:"steps"`
+	Window seconds `json:"windowSeconds"`
+	Takes  seconds `json:"takesSeconds"`
+	// Expected is Takes with each workload as quick as the history last saw it, if that has seen any.
+	Expected float64    `json:"expectedSeconds,omitempty"`
+	Steps    []stepPlan `json:"steps"`
 
 	// drained adds up the forecasts of the drains.
 	drained forecast

@@ -1,8 +1,10 @@
 package plancmd
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/handlers"
@@ -56,13 +58,16 @@ func (r *report) add(h *handlers.Handler, preview engine.Preview, pipeline *engi
 func (r *report) judgeDrain(s stepPlan) {
 	var data struct {
 		forecast
-		Fits *bool `json:"fits"`
+		Fits     *bool   `json:"fits"`
+		Expected float64 `json:"expectedSeconds"`
 	}
 	if json.Unmarshal(s.Data, &data) != nil || data.Fits == nil {
 		r.object(unknown, fmt.Sprintf("step %s does not say whether its pods would leave in time", s.Name))
 		return
 	}
-	r.drained.add(data.forecast)
+	if r.drained.add(data.forecast); data.Expected > 0 && !s.Background {
+		r.Expected = math.Round((cmp.Or(r.Expected, time.Duration(r.Takes).Seconds())-time.Duration(s.Duration).Seconds()+data.Expected)*10) / 10
+	}
 	if n := len(data.Blocked); n > 0 {
 		r.object(atRisk, fmt.Sprintf("%s would be blocked: %s", humanize.Count(n, "pod"), humanize.Some(data.Blocked, 3)))
 	}

@@ -42,6 +42,9 @@ type Run struct {
 	Steps   []Step    `json:"steps"`
 	// PodSteps has the pods for which a drain has taken steps.
 	PodSteps []Pod `json:"podSteps,omitempty"`
+	// Pods and WentDown, which has Services, are known once a drain has ended.
+	Pods     []Fate   `json:"pods,omitempty"`
+	WentDown []string `json:"wentDown,omitempty"`
 }
 
 // Pod is one pod's steps.
@@ -85,6 +88,7 @@ func Of(node string, run engine.RunRecord) Run {
 	var doing []string
 	for _, s := range p.Steps {
 		step := stepOf(s)
+		r.addFates(s)
 		if r.Steps = append(r.Steps, step); s.Outcome == engine.Running {
 			doing = append(doing, strings.TrimSuffix(s.Name+": "+step.Detail, ": "))
 		}

@@ -25,9 +25,15 @@ type Request struct {
 
 // Flags adds --event, which is required, and the flags that shape the event.
 func Flags(cmd *cobra.Command) *Request {
-	r := &Request{Attributes: map[string]string{}}
-	EventFlag(cmd, &r.Type, "the type of event")
+	r := FlagsFor(cmd, "", "the type of event")
 	_ = cmd.MarkFlagRequired("event") // it was added just now
+	return r
+}
+
+// FlagsFor is [Flags] with a default for --event.
+func FlagsFor(cmd *cobra.Command, usual engine.EventType, usage string) *Request {
+	r := &Request{Type: usual, Attributes: map[string]string{}}
+	EventFlag(cmd, &r.Type, usage)
 	Choice(cmd, &r.Effect, "effect", "what happens to the machine, if not the usual",
 		engine.EffectTerminate, engine.EffectStop, engine.EffectHibernate, engine.EffectReboot, engine.EffectMigrate, engine.EffectNone)
 	cmd.Flags().Func("deadline", "the `duration` of the notice, or 0 for no deadline (default: the provider's usual notice)", func(text string) error {

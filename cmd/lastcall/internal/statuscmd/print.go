@@ -89,6 +89,10 @@ func (s status) printRun(run runview.Run) {
 	for _, step := range run.Steps {
 		fmt.Fprintf(table, "  Step %s\t%s\n", humanize.Plain(step.Name), step.Line(c))
 	}
+	field("Went down", strings.Join(run.WentDown, ", "))
+	for _, pod := range run.Pods {
+		fmt.Fprintf(table, "  Pod %s\t%s\n", humanize.Plain(pod.Namespace+"/"+pod.Name), pod.Line(c))
+	}
 	for _, pod := range run.PodSteps {
 		title := "Pod " + pod.Title()
 		for _, step := range pod.Steps {

@@ -25,8 +25,9 @@ func Command() *cobra.Command {
 		Use:   "status [NODE]",
 		Short: "Show the runs that are waiting, running, held or finished",
 		Long: `Show the runs that are recorded on the cluster's Nodes, with the time left, what
-blocks them and their trace ids. For one node it also shows each step, and what
-is still to be undone. A run's record goes when its Node is deleted.
+blocks them and their trace ids. For one node it also shows each step, each
+pod's fate, and what is still to be undone. A run's record goes when its Node is
+deleted; "lastcall history" has what outlives it.
 
 The exit status is 1 if a run is held or a record cannot be read.`,
 		Example: `  lastcall status

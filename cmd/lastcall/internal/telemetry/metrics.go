@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall-dev/lastcall/engine"
 )
@@ -25,7 +26,9 @@ type metrics struct {
 	eventsDropped, cutShort                     prometheus.Counter
 	leader                                      prometheus.Gauge
 	runStates                                   *runStates
-	names                                       vocabulary
+	byMachine                                   *prometheus.CounterVec
+	risks                                       *risks
+	names, machines                             vocabulary
 }
 
 func newMetrics(o Options) *metrics {
@@ -45,6 +48,7 @@ func newMetrics(o Options) *metrics {
 	work := []float64{0.1, 0.5, 1, 5, 15, 30, 60, 120, 300, 900, 3600}
 
 	m.notices = counter("events_total", "Notices seen, by whether they began a run, repeated one, matched no pipeline or were stale.", "source", "type", "result", "drill")
+	m.byMachine = counter("node_events_total", "Events that began a run, by the kind of machine and its zone; drills aside.", "type", "instance_type", "zone")
 	m.runs = counter("runs_total", "Runs finished, by outcome.", "pipeline", "outcome", "drill")
 	m.forced = counter("pods_forced_total", "Pods deleted past what blocked their eviction.", "blocker")
 	m.cutShort = counter("pods_cut_short_total", "Pods whose grace period was cut, and which used all that was left.").WithLabelValues()
@@ -65,7 +69,8 @@ func newMetrics(o Options) *metrics {
 		ours.MustRegister(m.leader)
 	}
 	m.runStates = &runStates{desc: prometheus.NewDesc("runs", "Runs that are waiting, running, or held after a failure.", []string{"state"}, nil)}
-	ours.MustRegister(m.runStates)
+	m.risks = &risks{desc: prometheus.NewDesc("workloads_at_risk", "Workloads that the loss of one of their nodes would hurt. Only a leader with --risk-interval has it.", []string{"namespace", "reason"}, nil)}
+	ours.MustRegister(m.runStates, m.risks)
 	for _, blocker := range []string{"budget", "annotation", "error"} {
 		m.forced.WithLabelValues(blocker)
 	}
@@ -116,6 +121,10 @@ func (m *metrics) measure(r engine.Report) {
 	switch r.Kind {
 	case engine.EventAccepted, engine.EventRepeated, engine.EventUnmatched, engine.EventStale:
 		m.notices.WithLabelValues(name(r.Event.Source), name(string(r.Event.Type)), string(r.Kind), drill).Inc()
+		if r.Kind == engine.EventAccepted && !r.Event.Drill {
+			instanceType, zone, _ := strings.Cut(m.machines.admit(r.Node.InstanceType()+" "+cmp.Or(r.Node.Labels[corev1.LabelTopologyZone], r.Event.Zone)), " ")
+			m.byMachine.WithLabelValues(name(string(r.Event.Type)), instanceType, zone).Inc()
+		}
 	case engine.StepFinished:
 		if !r.Event.Drill && r.Outcome != engine.Skipped {
 			m.stepTime.WithLabelValues(name(r.Run.Pipeline), name(r.Step), name(r.Action), name(string(r.Outcome))).Observe(r.Duration.Seconds())

@@ -26,14 +26,13 @@
 package pluginv1
 
 import (
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
-
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
 )
 
 const (
@@ -2426,7 +2425,9 @@ type Plan struct {
 	Warnings []string             `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	Takes    *durationpb.Duration `protobuf:"bytes,4,opt,name=takes,proto3" json:"takes,omitempty"`
 	// The same for programs, in a shape of the action's own.
-	DataJson      string `protobuf:"bytes,5,opt,name=data_json,json=dataJson,proto3" json:"data_json,omitempty"`
+	DataJson string `protobuf:"bytes,5,opt,name=data_json,json=dataJson,proto3" json:"data_json,omitempty"`
+	// The outputs that the step would return, for the plans of later steps.
+	OutputsJson   string `protobuf:"bytes,6,opt,name=outputs_json,json=outputsJson,proto3" json:"outputs_json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2492,6 +2493,13 @@ func (x *Plan) GetTakes() *durationpb.Duration {
 func (x *Plan) GetDataJson() string {
 	if x != nil {
 		return x.DataJson
+	}
+	return ""
+}
+
+func (x *Plan) GetOutputsJson() string {
+	if x != nil {
+		return x.OutputsJson
 	}
 	return ""
 }
@@ -3053,13 +3061,14 @@ const file_lastcall_plugin_v1_plugin_proto_rawDesc = "" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x1c\n" +
 	"\tpermanent\x18\x02 \x01(\bR\tpermanent\x12:\n" +
 	"\vretry_after\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"retryAfter\"\xa4\x01\n" +
+	"retryAfter\"\xc7\x01\n" +
 	"\x04Plan\x12\x18\n" +
 	"\asummary\x18\x01 \x01(\tR\asummary\x12\x18\n" +
 	"\adetails\x18\x02 \x03(\tR\adetails\x12\x1a\n" +
 	"\bwarnings\x18\x03 \x03(\tR\bwarnings\x12/\n" +
 	"\x05takes\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05takes\x12\x1b\n" +
-	"\tdata_json\x18\x05 \x01(\tR\bdataJson\"\xf3\x01\n" +
+	"\tdata_json\x18\x05 \x01(\tR\bdataJson\x12!\n" +
+	"\foutputs_json\x18\x06 \x01(\tR\voutputsJson\"\xf3\x01\n" +
 	"\x03Log\x12/\n" +
 	"\x05level\x18\x01 \x01(\x0e2\x19.lastcall.plugin.v1.LevelR\x05level\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12G\n" +

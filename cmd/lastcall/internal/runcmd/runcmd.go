@@ -1,4 +1,5 @@
-package cli
+// Package runcmd is the run command: the daemon.
+package runcmd
 
 import (
 	"cmp"
@@ -13,8 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/cli"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/daemon"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/detect"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/history"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/telemetry"
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
@@ -24,13 +27,16 @@ import (
 
 type runFlags struct {
 	config                  *[]string
-	cluster                 *Cluster
+	cluster                 *cli.Cluster
 	nodeName, listen, lease string
 	logFormat, logLevel     string
 	dryRun                  bool
+	history                 history.Bounds
+	risk                    riskFlags
 }
 
-func (a *App) runCommand() *cobra.Command {
+// Command returns the run command.
+func Command(a *cli.App) *cobra.Command {
 	var f runFlags
 	cmd := &cobra.Command{
 		Use:   "run",
@@ -47,9 +53,9 @@ which cloud it is on, and with no pipelines it uses the default ones.`,
   # Log what each step would do, and change nothing
   lastcall run --config /etc/lastcall --dry-run`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.run(cmd, f) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return run(a, cmd, f) },
 	}
-	f.config, f.cluster = ConfigFlag(cmd), ClusterFlags(cmd)
+	f.config, f.cluster = cli.ConfigFlag(cmd), cli.ClusterFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.nodeName, "node-name", "", "the Node that this process runs on (default: $NODE_NAME)")
 	flags.StringVar(&f.listen, "listen", ":9746", `the address for /metrics, /healthz and /readyz; "" for none`)
@@ -57,13 +63,19 @@ which cloud it is on, and with no pipelines it uses the default ones.`,
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "log what each step would do, and change nothing")
-	Complete(cmd, "log-format", "text", "json")
-	Complete(cmd, "log-level", "debug", "info", "warn", "error")
+	flags.IntVar(&f.history.Limit, "history-limit", 1000, "how many Terminations the cluster keeps; 0 to write none")
+	flags.DurationVar(&f.history.Age, "history-age", 30*24*time.Hour, "how long the cluster keeps a Termination")
+	f.risk.add(cmd)
+	cli.Complete(cmd, "log-format", "text", "json")
+	cli.Complete(cmd, "log-level", "debug", "info", "warn", "error")
 	return cmd
 }
 
-func (a *App) run(cmd *cobra.Command, f runFlags) error {
+func run(a *cli.App, cmd *cobra.Command, f runFlags) error {
 	ctx := cmd.Context()
+	if f.history.Limit < 0 || f.history.Age <= 0 {
+		return cli.Usagef("--history-limit must not be negative, and --history-age must be more than zero")
+	}
 	queue := telemetry.NewLogQueue(cmd.ErrOrStderr())
 	log, err := telemetry.NewLogger(queue, f.logFormat, f.logLevel)
 	if err != nil {
@@ -83,14 +95,14 @@ func (a *App) run(cmd *cobra.Command, f runFlags) error {
 	}
 	app := a.With(&base)
 	var process *daemon.Daemon
-	config := a.load(ctx, *f.config, pipelines.Options{DetectSource: func(ctx context.Context) (pipelines.Source, error) {
+	config := a.LoadFor(ctx, *f.config, pipelines.Options{DetectSource: func(ctx context.Context) (pipelines.Source, error) {
 		if err := cmp.Or(noCluster, noNode); err != nil {
 			return pipelines.Source{}, err
 		}
-		return app.detectSource(ctx)
-	}}, func(role engine.Role) *App {
+		return detectSource(ctx, app)
+	}}, func(role engine.Role) *cli.App {
 		if noCluster == nil {
-			process = daemon.New(ctx, base, role, a.Version, f.lease)
+			process = daemon.New(ctx, base, role, daemon.Options{Version: a.Version, Lease: f.lease, History: f.history})
 			app = a.With(process.Deps)
 		}
 		return app
@@ -106,6 +118,12 @@ func (a *App) run(cmd *cobra.Command, f runFlags) error {
 		return cmp.Or(noCluster, noNode)
 	}
 	log.Info("starting", "version", a.Version, "role", config.Role, "dryRun", f.dryRun)
+	if f.risk.interval > 0 {
+		if config.Role != engine.Controller {
+			return cli.Usagef("--risk-interval needs a controller, as an agent sees only its own Node")
+		}
+		process.WhileLeading = func(term context.Context) { f.risk.export(term, app, config.Config, process.Telemetry) }
+	}
 	return process.Run(ctx, config.Config, app.Resolve, f.listen)
 }
 
@@ -120,7 +138,7 @@ func logDiagnostics(log *slog.Logger, diagnostics pipelines.Diagnostics) error {
 
 // detectSource returns the source for the cloud that Deps.NodeName is on. The
 // Node's provider ID tells without a guess; failing that, the metadata services are asked.
-func (a *App) detectSource(ctx context.Context) (pipelines.Source, error) {
+func detectSource(ctx context.Context, a *cli.App) (pipelines.Source, error) {
 	brief, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	if node, err := a.Deps.Kube.Nodes().Get(brief, a.Deps.NodeName); err == nil {
