@@ -7,6 +7,101 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
   name: lastcall
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: lastcall
+  name: terminations.lastcall.dev
+spec:
+  group: lastcall.dev
+  names:
+    kind: Termination
+    listKind: TerminationList
+    plural: terminations
+    singular: termination
+  scope: Cluster
+  versions:
+    - additionalPrinterColumns:
+        - jsonPath: .spec.node
+          name: Node
+          type: string
+        - jsonPath: .spec.event
+          name: Event
+          type: string
+        - jsonPath: .spec.instanceType
+          name: Type
+          type: string
+        - jsonPath: .spec.zone
+          name: Zone
+          type: string
+        - jsonPath: .spec.outcome
+          name: Outcome
+          type: string
+        - jsonPath: .spec.took
+          name: Took
+          type: string
+        - jsonPath: .spec.podCount
+          name: Pods
+          type: integer
+        - jsonPath: .spec.hurtCount
+          name: Hurt
+          type: integer
+        - jsonPath: .metadata.creationTimestamp
+          name: Age
+          type: date
+        - jsonPath: .spec.drill
+          name: Drill
+          priority: 1
+          type: boolean
+        - jsonPath: .spec.traceID
+          name: Trace
+          priority: 1
+          type: string
+      name: v1
+      schema:
+        openAPIV3Schema:
+          description: What one run of lastcall did to a node and its pods. It outlives the Node, and may be deleted at any time.
+          properties:
+            spec:
+              properties:
+                drill:
+                  description: Whether the event was made up by lastcall trigger.
+                  type: boolean
+                event:
+                  description: The type of the event.
+                  type: string
+                hurtCount:
+                  description: How many of them were forced, cut short or left.
+                  type: integer
+                instanceType:
+                  description: The Node's instance type.
+                  type: string
+                node:
+                  description: The name of the Node.
+                  type: string
+                outcome:
+                  description: running, success, failure, timeout, withdrawn or lost.
+                  type: string
+                podCount:
+                  description: How many pods had to leave.
+                  type: integer
+                took:
+                  description: How long the run took.
+                  type: string
+                traceID:
+                  description: The id of the run's trace.
+                  type: string
+                zone:
+                  description: The Node's zone.
+                  type: string
+              type: object
+              x-kubernetes-map-type: atomic
+              x-kubernetes-preserve-unknown-fields: true
+          type: object
+      served: true
+      storage: true
+---
 apiVersion: v1
 kind: ResourceQuota
 metadata:
@@ -111,6 +206,16 @@ rules:
       - services
     verbs:
       - get
+  - apiGroups:
+      - lastcall.dev
+    resources:
+      - terminations
+    verbs:
+      - create
+      - delete
+      - get
+      - list
+      - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -188,6 +293,16 @@ spec:
           - DELETE
         resources:
           - pods/status
+      - apiGroups:
+          - lastcall.dev
+        apiVersions:
+          - v1
+        operations:
+          - CREATE
+          - UPDATE
+          - DELETE
+        resources:
+          - terminations
   validations:
     - expression: request.resource.resource != "nodes" || variables.subject.metadata.name == variables.node
       messageExpression: '"the agent on " + variables.node + " may change only its own Node"'
@@ -197,6 +312,9 @@ spec:
       reason: Forbidden
     - expression: request.resource.resource != "pods" || request.operation != "CREATE" || variables.placeholder && has(object.spec.automountServiceAccountToken) && !object.spec.automountServiceAccountToken && object.spec.?volumes.orValue([]).size() == 0
       message: an agent may create only the placeholders of its own Node
+      reason: Forbidden
+    - expression: request.resource.resource != "terminations" || request.operation == "DELETE" || object.spec.node == variables.node && variables.subject.spec.node == variables.node
+      messageExpression: '"the agent on " + variables.node + " may write only the Terminations of that node"'
       reason: Forbidden
     - expression: request.resource.resource != "poddisruptionbudgets" || object.status.disruptionsAllowed <= oldObject.status.disruptionsAllowed && object.status.currentHealthy == oldObject.status.currentHealthy && object.status.desiredHealthy == oldObject.status.desiredHealthy && object.status.?observedGeneration.orValue(0) == oldObject.status.?observedGeneration.orValue(0)
       message: an agent may only debit a budget

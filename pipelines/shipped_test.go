@@ -33,9 +33,10 @@ import (
 
 func builtIn() pipelines.Options {
 	d := &deps.Deps{}
+	drains, assist, _ := drain.WithAssist(d)
 	return pipelines.Options{
 		Actions: []*engine.Action{
-			node.Cordon(d), node.Taint(d), node.Label(d), node.Ready(d), node.Delete(d), drain.New(d), surge.New(d), wait.New(d),
+			node.Cordon(d), node.Taint(d), node.Label(d), node.Ready(d), node.Delete(d), drains, assist, surge.New(d), wait.New(d),
 			capacity.New(d), volumes.New(d), webhook.New(d), lifecycle.Heartbeat(d), lifecycle.Complete(d),
 			instance.Terminate(d), azureaction.Approve(d),
 			elb.Deregister(d),

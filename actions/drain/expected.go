@@ -35,7 +35,11 @@ func timingOf(past deps.Timings, pod *corev1.Pod, startup time.Duration) deps.Ti
 	if t.Replacement == 0 {
 		if t.Replacement = startup + proven; w.Kind == "StatefulSet" {
 			// Its replacement has the same name, and so waits until it is gone.
-			t.Replacement += min(cmp.Or(t.Stop, ownGrace(pod)), ownGrace(pod)+slack)
+			stop := ownGrace(pod)
+			if stop == corev1.DefaultTerminationGracePeriodSeconds*time.Second {
+				stop = 0
+			}
+			t.Replacement += min(cmp.Or(t.Stop, stop+slack), ownGrace(pod)+slack)
 		}
 	}
 	return t

@@ -19,7 +19,7 @@ import (
 
 var (
 	yamlBlock = regexp.MustCompile("(?ms)^( *)```ya?ml *\n(.*?)^ *```")
-	otherFile = regexp.MustCompile(`(?i)^# (\S*values\S*\.yaml|Kubernetes manifest)`)
+	otherFile = regexp.MustCompile(`(?i)^# (\S*values\S*\.yaml|Kubernetes manifest|alertmanager.yml)`)
 )
 
 // yamlBlocks names each block after its page, and keeps its line numbers.
@@ -109,7 +109,7 @@ func TestEveryShippedFileLoadsAndEachOfItsPipelinesIsTested(t *testing.T) {
 			continue
 		}
 		for _, p := range config.Pipelines {
-			if !tested[fmt.Sprint(subject, p.Name)] {
+			if own := strings.Contains(string(files[0].Data), "- name: "+p.Name+"\n"); own && !tested[fmt.Sprint(subject, p.Name)] {
 				t.Errorf("no case in pipelines/tests runs the pipeline %s of %s", p.Name, name)
 			}
 		}

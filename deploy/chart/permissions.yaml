@@ -9,6 +9,23 @@ lease:
   - resource: leases.coordination.k8s.io
     verbs: [create, get, update]
     namespaceFrom: namespace
+history:
+  - resource: terminations.lastcall.dev
+    verbs: [get, list, create, patch, delete]
+risk:
+  - resource: pods
+    verbs: [list]
+  - resource: poddisruptionbudgets.policy
+    verbs: [list]
+  - resource: endpointslices.discovery.k8s.io
+    verbs: [list]
+  - resource: deployments.apps
+    verbs: [get]
+  - resource: persistentvolumeclaims
+    verbs: [get]
+  - resource: configmaps
+    verbs: [list]
+    namespaceFrom: namespace
 actions:
   azure.approve: []
   capacity.wait:

@@ -64,7 +64,6 @@ func TestFaultyConditionsAreRefusedAtLoad(t *testing.T) {
 		`"skipped" != run.outcome`:               `run.outcome is never "skipped"`,
 		`run.outcome == success`:                 `in quotes`,
 		`steps.drain.outcome in ["lost"]`:        `is never "lost"`,
-		`event.type == "spot"`:                   `did you mean "spot-interruption"`,
 		`node.name`:                              `must give a bool`,
 		`node.ready == "true"`:                   `no matching overload`,
 		`node.name = "a"`:                        `at character 11`,

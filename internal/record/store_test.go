@@ -117,7 +117,7 @@ func TestRecordThatCouldNotBeReadIsNotWritten(t *testing.T) {
 }
 
 func TestOddRecordNeitherStopsADrainNorKeepsTheNode(t *testing.T) {
-	const far, run = `"2999-01-01T00:00:00Z"`, `"id":"x","event":{"type":"spot-interruption"}`
+	const far, run = `"2999-01-01T00:00:00Z"`, `"id":"x","event":{"type":"spot-interruption","effect":"terminate"}`
 	for name, text := range map[string]string{
 		"corrupt":                  `{"version":1,"runs":[`,
 		"back in the future":       `{"version":1,"back":` + far + `}`,

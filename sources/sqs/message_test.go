@@ -138,7 +138,7 @@ func FuzzParse(f *testing.F) {
 		}
 		for _, n := range notices {
 			stored, err := json.Marshal(n.Event)
-			if err != nil || len(stored) > 16<<10 || n.NoticeTime.IsZero() || !instanceID.MatchString(n.InstanceID) || !slices.Contains(engine.EventTypes(), n.Type) {
+			if err != nil || len(stored) > 16<<10 || n.NoticeTime.IsZero() || !instanceID.MatchString(n.InstanceID) && n.reservation == "" || !slices.Contains(engine.EventTypes(), n.Type) {
 				t.Fatalf("an event that cannot be recorded: %s, %v", stored, err)
 			}
 		}

@@ -37,7 +37,7 @@ type bench struct {
 	results      results
 }
 
-var scenarioNames = []string{"idle", "imds", "gce", "sqs", "budget", "pods", "storm", "services", "assist", "growth", "fleet"}
+var scenarioNames = []string{"idle", "imds", "gce", "sqs", "budget", "pods", "storm", "services", "assist", "growth", "fleet", "risk"}
 
 func main() {
 	if slices.Equal(os.Args[1:], []string{pluginArgument}) {
@@ -70,7 +70,7 @@ func parse(args []string, help io.Writer) (options, error) {
 	flags.IntVar(&o.repeats, "repeats", 9, "samples of each latency; an odd number spreads them best over the polls")
 	flags.IntVar(&o.storms, "storms", 3, "samples of each storm")
 	flags.IntVar(&o.stormNodes, "nodes", 100, "nodes in a storm")
-	flags.IntVar(&o.fleet, "fleet", 5000, "Nodes that the idle controller watches")
+	flags.IntVar(&o.fleet, "fleet", 5000, "Nodes that the idle controller watches, and that risk judges; a multiple of 50")
 	flags.DurationVar(&o.idle, "idle", 4*time.Minute, "how long the agents idle")
 	flags.DurationVar(&o.fleetIdle, "fleet-idle", time.Minute, "how long the controller idles")
 	flags.StringVar(&o.json, "json", "", "also write every sample to this file")
@@ -140,6 +140,7 @@ func (b *bench) run(ctx context.Context) error {
 		b.play(ctx, "assist", b.assist),
 		b.play(ctx, "growth", b.grow),
 		b.play(ctx, "fleet", b.idleController),
+		b.play(ctx, "risk", b.risk),
 	)
 	log.Printf("finished in %s", time.Since(began).Round(time.Second))
 

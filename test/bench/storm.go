@@ -71,6 +71,7 @@ func stormStage(ctx context.Context, kind storm) (*stage, error) {
 	if kind.serving {
 		options.Controllers = []string{"endpointslice", "disruption"}
 	}
+	options.History = true
 	cp, err := lab.StartControlPlane(ctx, options)
 	if err != nil {
 		return nil, err

@@ -70,6 +70,10 @@ func judge(r *results, o options) []verdict {
 		grew("memory", stormMemory)
 	}
 
+	fifth, whole := riskOver(riskSizes(o.fleet)[0], "time", "s"), riskOver(o.fleet, "time", "s")
+	atMost(whole.Name+", times that of listing them", r.median(whole, lastcall)/r.median(whole, floor), 2)
+	atMost(whole.Name+", times that for a fifth", r.median(whole, lastcall)/r.median(fifth, lastcall), 5.5)
+
 	// The peak is what counts, since a kernel may take back an idle process's code pages.
 	within(idlePeak(agent), 45)
 	peak := r.median(idlePeak(agent), lastcall)

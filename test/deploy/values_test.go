@@ -185,7 +185,7 @@ func TestValuesInTheManualRender(t *testing.T) {
 		for _, match := range regexp.MustCompile("(?s)```yaml\n# values.yaml\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
 			found++
 			t.Run(filepath.Base(page), func(t *testing.T) {
-				if !strings.Contains(match[1], "\nimage:\n  repository: ") {
+				if !strings.Contains("\n"+match[1], "\nimage:\n  repository: ") {
 					t.Error("the values name no image, so helm would refuse them")
 				}
 				for _, o := range render(t, match[1]) {

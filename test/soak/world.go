@@ -73,7 +73,7 @@ func (w *world) start(ctx context.Context, logs string) error {
 	w.atClose(func() { _ = log.Close() })
 	w.diary = slog.New(slog.NewTextHandler(log, nil))
 
-	if w.plane, err = lab.StartControlPlane(ctx, lab.ControlPlaneOptions{}); err != nil {
+	if w.plane, err = lab.StartControlPlane(ctx, lab.ControlPlaneOptions{History: true}); err != nil {
 		return err
 	}
 	w.atClose(w.plane.Close)

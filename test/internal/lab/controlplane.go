@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -17,6 +18,8 @@ var WorkloadControllers = []string{"deployment", "replicaset", "disruption", "ga
 // ControlPlaneOptions says what runs beside etcd and the API server.
 type ControlPlaneOptions struct {
 	Scheduler bool
+	// History installs the chart's CRD.
+	History bool
 	// Controllers are the controller manager's, such as [WorkloadControllers].
 	// With none it does not run.
 	Controllers []string
@@ -99,6 +102,11 @@ func (cp *ControlPlane) start(ctx context.Context, opts ControlPlaneOptions) err
 	if err := cp.prepareUsers(ctx); err != nil {
 		return err
 	}
+	if opts.History {
+		if err := cp.AddHistory(ctx); err != nil {
+			return err
+		}
+	}
 	common := []string{
 		"--kubeconfig=" + cp.Admin.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--bind-address=" + loopback,
 		"--kube-api-qps=500", "--kube-api-burst=1000",
@@ -113,6 +121,17 @@ func (cp *ControlPlane) start(ctx context.Context, opts ControlPlaneOptions) err
 		_, err = cp.run(Command{Program: "kube-controller-manager", Args: append(args, opts.ControllerManagerArgs...)})
 	}
 	return err
+}
+
+// AddHistory installs the chart's CRD, and waits until it is served.
+func (cp *ControlPlane) AddHistory(ctx context.Context) error {
+	if _, err := cp.Kubectl(ctx, "", "apply", "--server-side", "--filename", filepath.Join(Root(), "deploy", "chart", "crds")); err != nil {
+		return err
+	}
+	return Poll(ctx, func() error {
+		_, err := cp.Kubectl(ctx, "", "get", "--raw", "/apis/lastcall.dev/v1/terminations")
+		return err
+	})
 }
 
 func watchesHeartbeats(controller string) bool {

@@ -71,7 +71,7 @@ func doctor(t *testing.T, c *kubetest.Cluster, nodeName string, paths ...string)
 	}
 	app := handlers.Prepare(&cli.App{Wire: func(d *deps.Deps) cli.Builtins {
 		return cli.Builtins{Actions: []*engine.Action{node.Cordon(d)}, Sources: []*engine.SourceType{engine.DefineSource(engine.SourceDefinition[engine.None]{
-			Name: "imds", Role: engine.Agent, Events: []engine.EventType{engine.SpotInterruption},
+			Name: "imds", Provider: "aws", Role: engine.Agent, Events: []engine.EventType{engine.SpotInterruption},
 			Open: func(engine.None) (engine.Source, error) { return deaf{&asked}, nil },
 		}), nodeage.New(d)}}
 	}}, c.Client(), "default", nodeName)

@@ -21,7 +21,8 @@ type loss struct {
 	node   engine.Node
 	surger deps.Surger
 	// surge has the settings of a surge step that comes before the drain.
-	surge json.RawMessage
+	surge     json.RawMessage
+	surgeGets time.Duration
 }
 
 // judge finds what would hurt one workload, given its pods on the node.
@@ -44,6 +45,9 @@ func (l loss) judge(ctx context.Context, pods []deps.PodForecast) ([]Finding, er
 	whyNot, err := l.surger(ctx, l.surge, l.node, pods[0].Pod, pods[0].Startup)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, err
+	}
+	if whyNot == "" && pods[0].Startup > l.surgeGets {
+		whyNot = fmt.Sprintf("a replacement takes %s, and the drain would have to start after %s", humanize.Duration(pods[0].Startup), humanize.Duration(max(l.surgeGets, 0)))
 	}
 	if whyNot == "" {
 		return slices.DeleteFunc(all, cured), nil

@@ -4,6 +4,7 @@ package risk
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -129,7 +130,7 @@ func (a *assessment) assess(ctx context.Context, node *corev1.Node) error {
 	}
 	l := loss{node: record.NodeOf(node), surger: a.app.Surger}
 	drains := false
-	for _, step := range a.preview(ctx, m, l.node).Steps {
+	for _, step := range a.preview(ctx, m, &l).Steps {
 		switch {
 		case step.Skipped != "":
 		case step.Action == a.drain && step.Err != nil:
@@ -156,7 +157,7 @@ func (a *assessment) assess(ctx context.Context, node *corev1.Node) error {
 }
 
 // preview plays the pipeline with the stand-in for its drains, and asks nothing of other steps but their conditions and settings.
-func (a *assessment) preview(ctx context.Context, m handlers.Match, node engine.Node) engine.Preview {
+func (a *assessment) preview(ctx context.Context, m handlers.Match, l *loss) engine.Preview {
 	pipeline := *m.Pipeline
 	pipeline.Steps, pipeline.Finally = slices.Clone(pipeline.Steps), nil
 	for i := range pipeline.Steps {
@@ -164,12 +165,18 @@ func (a *assessment) preview(ctx context.Context, m handlers.Match, node engine.
 		case a.drain.Name:
 			step.Action = a.drain
 		case "wait":
+		case "surge":
+			unasked := *step.Action
+			unasked.Plan, step.Action = func(_ context.Context, call *engine.Call, _ json.RawMessage) (engine.Plan, error) {
+				l.surgeGets = call.Deadlines().Step.Sub(call.Started)
+				return engine.Plan{}, nil
+			}, &unasked
 		default:
 			unasked := *step.Action
-			unasked.Plan, unasked.Needs, step.Action = nil, nil, &unasked
+			unasked.Needs, step.Action = nil, &unasked
 		}
 	}
-	return pipeline.Preview(ctx, m.Event, node, func(step *engine.Step, _ bool) bool {
+	return pipeline.Preview(ctx, m.Event, l.node, func(step *engine.Step, _ bool) bool {
 		return handlers.TakesTime(step, false) || step.Action.Name == "surge"
 	})
 }

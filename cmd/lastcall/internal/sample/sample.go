@@ -46,6 +46,7 @@ func (r Request) Event(builtin []*engine.SourceType, node *corev1.Node, source p
 
 func emitting(sources []*engine.SourceType, eventType engine.EventType, provider string) []*engine.SourceType {
 	return slices.DeleteFunc(slices.Clone(sources), func(s *engine.SourceType) bool {
-		return !slices.Contains(s.Events, eventType) || s.Provider != "" && s.Provider != provider
+		// One that takes whatever it is sent has no typical event.
+		return !slices.Contains(s.Events, eventType) || s.DeclaredEvents || s.Provider != "" && s.Provider != provider
 	})
 }

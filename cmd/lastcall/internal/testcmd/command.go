@@ -127,6 +127,17 @@ func (t *tester) testSuite(ctx context.Context, name string, s suite) error {
 	if loaded.Config == nil {
 		return loaded.Diagnostics.Err()
 	}
+	var faults yamltree.Faults
+	var types []string
+	for _, known := range loaded.AllEventTypes() {
+		types = append(types, string(known))
+	}
+	for _, c := range s.Tests {
+		checkWord(&faults, c.at("event"), c.Event.Type, types)
+	}
+	if len(faults) > 0 {
+		return faults.Err()
+	}
 	for _, c := range s.Tests {
 		if c.builtin = t.builtin; ctx.Err() == nil && strings.Contains(c.title(), t.only) {
 			t.add(try(ctx, loaded.Config, &c))

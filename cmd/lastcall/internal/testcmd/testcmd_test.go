@@ -126,7 +126,6 @@ func TestFaultsInATestFile(t *testing.T) {
 		"tests:\n- event: spot-interruption\n  expects: {}":                        `t.yaml:3:3: error: unknown key "expects" for tests; did you mean "expect"`,
 		"tests: [{event: spot-interruption}]":                                      "expects nothing",
 		"tests: [{" + expect + "}]":                                                "needs an event",
-		"tests: [{event: spot, " + expect + "}]":                                   `did you mean "spot-interruption"`,
 		"tests: [{event: {type: node-expiry, deadline: 120}, " + expect + "}]":     "has no unit",
 		"tests: [{event: node-expiry, now: noon, " + expect + "}]":                 "expected a time",
 		"tests: [{event: node-expiry, now: 1999-01-01T00:00:00Z, " + expect + "}]": "2001 to 2099",
