@@ -5,6 +5,8 @@ import (
 	"flag"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -166,9 +168,11 @@ func TestWithoutTheCRDNodesDrainAndDoctorSaysHowToAddIt(t *testing.T) {
 	r.queue.Send(standin.Spot(m.id, "terminate"))
 	r.awaitOutcome(m, engine.SpotInterruption, engine.Success)
 	r.awaitLog(h, "helm show crds")
+	quiet := filepath.Join(t.TempDir(), "lastcall.yaml")
+	lab.Check(t, os.WriteFile(quiet, []byte("sources: {nodeCondition: {conditions: {type: Hot}}}"), 0o600))
 	_, err := h.Get(t.Context(), "/readyz")
 	lab.Check(t, err)
-	r.wantIn(r.lastcall("doctor"), "skip history:", "helm show crds CHART | kubectl apply")
+	r.wantIn(r.lastcall("doctor", "--config", quiet), "skip history:", "helm show crds CHART | kubectl apply")
 
 	// It needs no restart.
 	lab.Check(t, r.AddHistory(t.Context()))

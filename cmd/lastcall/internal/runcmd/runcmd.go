@@ -95,7 +95,7 @@ func run(a *cli.App, cmd *cobra.Command, f runFlags) error {
 	}
 	app := a.With(&base)
 	var process *daemon.Daemon
-	config := a.LoadFor(ctx, *f.config, pipelines.Options{DetectSource: func(ctx context.Context) (pipelines.Source, error) {
+	config := app.LoadFor(ctx, *f.config, pipelines.Options{DetectSource: func(ctx context.Context) (pipelines.Source, error) {
 		if err := cmp.Or(noCluster, noNode); err != nil {
 			return pipelines.Source{}, err
 		}
