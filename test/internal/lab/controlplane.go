@@ -180,7 +180,10 @@ func (cp *ControlPlane) startAPIServer(ctx context.Context, etcd string, opts Co
 		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
 	}
+	var env []string
 	if opts.NodesReachAt != "" {
+		// It calls webhooks through their Services, which are in the private network.
+		env = []string{"NO_PROXY=.svc," + loopback}
 		names = append(names, opts.NodesReachAt, apiServiceAddress)
 		network = []string{"--bind-address=0.0.0.0", "--advertise-address=" + opts.NodesReachAt}
 	}
@@ -197,7 +200,7 @@ func (cp *ControlPlane) startAPIServer(ctx context.Context, etcd string, opts Co
 		return err
 	}
 	key := cp.files.path("key.pem")
-	cp.APIServer, err = cp.run(Command{Program: "kube-apiserver", Args: slices.Concat([]string{
+	cp.APIServer, err = cp.run(Command{Program: "kube-apiserver", Env: env, Args: slices.Concat([]string{
 		"--etcd-servers=" + etcd, "--secure-port=" + portOf(addr),
 		"--tls-cert-file=" + cp.files.path("cert.pem"), "--tls-private-key-file=" + key,
 		"--token-auth-file=" + cp.files.path("tokens.csv"), "--authorization-mode=RBAC",
