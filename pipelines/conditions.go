@@ -36,6 +36,9 @@ func (l *loader) checkUses(at position, v *view, uses expr.Uses) {
 	if uses.Pod && !v.pod {
 		l.errorf(at, "there is no pod here: only the steps under a drain's eachPod have one")
 	}
+	for _, warning := range uses.Warnings {
+		l.warnf(at, "%s", warning)
+	}
 	for _, word := range uses.EventTypes {
 		if known := eventNames(l.config.AllEventTypes()); !slices.Contains(known, word) && !l.incomplete {
 			l.errorf(at, "event.type is never %q%s", word, humanize.Hint(word, known))

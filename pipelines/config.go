@@ -46,6 +46,8 @@ type Options struct {
 	LateSource func(plugin, source string) *engine.SourceType
 	// Role, if set, is that of a configuration whose sources do not tell, as their plugins are not running.
 	Role engine.Role
+	// Chart, if set, takes the files for values of the Helm chart, and loads what the chart would give this role. See [ChartRoles].
+	Chart engine.Role
 	// LatePlugin supplies an action of a plugin that could not start, in the
 	// hope that it will. Its settings are passed on unchecked. If it is nil, such steps fail.
 	LatePlugin func(plugin, action string) *engine.Action
@@ -67,6 +69,8 @@ type Config struct {
 	Pipelines []*engine.Pipeline
 	// Steps has every step of every pipeline, and those for each pod.
 	Steps []StaticStep
+	// Checksum is that of the files; see [Checksum].
+	Checksum string
 }
 
 // AllEventTypes lists the built-in types, and then the declared ones.

@@ -103,7 +103,8 @@ func (l *loader) checkUnusedGroups(ctx context.Context) {
 		if group.used {
 			continue
 		}
-		if !l.incomplete {
+		// In the chart, the other role may.
+		if !l.incomplete && l.options.Chart == "" {
 			l.warnf(e.Key.At, "no pipeline includes the step group %q", e.Key.Text)
 		}
 		for _, o := range group.steps {

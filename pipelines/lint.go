@@ -16,6 +16,8 @@ func (l *loader) lint(all []*pipeline) {
 	for i, p := range all {
 		l.lintShadowed(p, all[:i])
 		l.lintBeforeDrain(p)
+		l.lintLateCordon(p)
+		l.lintHook(p)
 		if sure = sure && !p.vagueEvents; !p.vagueEvents && !l.incomplete {
 			l.lintUnreachable(p)
 		}
@@ -110,4 +112,23 @@ func (l *loader) lintBeforeDrain(p *pipeline) {
 			used += limit
 		}
 	}
+}
+
+func (l *loader) lintLateCordon(p *pipeline) {
+	drain := slices.IndexFunc(p.Steps, func(s engine.Step) bool { return s.Action.Name == "drain" })
+	closes := slices.IndexFunc(p.Steps, func(s engine.Step) bool { return s.Action.Name == "cordon" || s.Action.Name == "taint" })
+	if drain >= 0 && closes > drain && p.Steps[closes].Action.Name == "cordon" {
+		l.warnf(p.stepSources[closes].at("uses"), "the cordon comes after the drain, so evicted pods can be scheduled on the node again: put it first")
+	}
+}
+
+func (l *loader) lintHook(p *pipeline) {
+	hook := slices.IndexFunc(p.Events, func(t engine.EventType) bool { return t.Properties().Hook })
+	// A plugin may do it.
+	if hook < 0 || l.incomplete || slices.ContainsFunc(slices.Concat(p.Steps, p.Finally), func(s engine.Step) bool {
+		return s.Action.Traits.Has(engine.CompletesHook) || l.actions[s.Action.Name] == nil || strings.Contains(s.Action.Name, "/")
+	}) {
+		return
+	}
+	l.warnf(p.source.at("events"), "no step completes the hook of %s, so each instance waits until that times out: end the steps with lifecycle.complete", p.Events[hook])
 }

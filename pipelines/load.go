@@ -39,6 +39,9 @@ type loader struct {
 	defaults                             entry
 	addDefaults                          bool
 
+	// provided has the variables and the folders of files that the chart gives the pod.
+	provided []string
+
 	actions map[string]*engine.Action
 	// roleUnknown is set if only a plugin that is not running could tell the role.
 	roleUnknown bool
@@ -59,6 +62,7 @@ func newLoader(options Options) *loader {
 
 func (l *loader) load(ctx context.Context, files []File) (*Config, Diagnostics) {
 	l.merge(files)
+	l.config.Checksum = checksumOf(files)
 	// Nothing but empty files is more likely a failed copy than a wish for the defaults.
 	for _, at := range l.empty {
 		if len(l.empty) < len(files) {
@@ -115,30 +119,40 @@ func (l *loader) loadActions() {
 
 // merge adds each document's sections to those of the ones before.
 func (l *loader) merge(files []File) {
+	var documents []*node
 	for _, file := range files {
-		for _, document := range l.parse(file) {
-			if yamltree.Find(document.Entries, "apiVersion") != nil && yamltree.Find(document.Entries, "kind") != nil {
-				l.errorf(document.At, "this is a Kubernetes manifest, not a lastcall configuration; for a ConfigMap, give the file that its data holds")
-				l.incomplete = true
-				continue
-			}
-			document.DropEntries(func(key string) bool { return strings.HasPrefix(key, "x-") })
-			top := l.object(document, fileKeys, "a configuration")
-			if version, ok := top.integer("version"); ok && version != 1 {
-				l.errorf(top.at("version"), "version %d is not one that this lastcall reads: write version: 1", version)
-			}
-			l.sources = l.mergeNamed(l.sources, top.get("sources"), "source", "imds: {}")
-			l.eventTypes = l.mergeNamed(l.eventTypes, top.get("eventTypes"), "event type", "gpu-fault: {effect: reboot}")
-			l.plugins = l.mergeNamed(l.plugins, top.get("plugins"), "plugin", "NAME: {command: [PATH]}")
-			l.groups = l.mergeNamed(l.groups, top.get("stepGroups"), "step group", "NAME: [STEPS]")
-			if l.addDefaults = top.boolean("defaultPipelines") || l.addDefaults; top.get("defaults") != nil {
-				if l.defaults.Value != nil {
-					l.errorf(top.keyAt("defaults"), "defaults is already set at %s", l.defaults.Key.At)
-				}
-				l.defaults = top.entries["defaults"]
-			}
-			l.pipelines = append(l.pipelines, top.get("pipelines").List()...)
+		documents = append(documents, l.parse(file)...)
+	}
+	if l.options.Chart != "" {
+		documents = []*node{l.fromValues(mergeValues(documents))}
+	}
+	for _, document := range documents {
+		if yamltree.Find(document.Entries, "apiVersion") != nil && yamltree.Find(document.Entries, "kind") != nil {
+			l.errorf(document.At, "this is a Kubernetes manifest, not a lastcall configuration; for a ConfigMap, give the file that its data holds")
+			l.incomplete = true
+			continue
 		}
+		if isValues(document) {
+			l.errorf(document.At, "these are values for the Helm chart, not a configuration; only lastcall validate and lastcall test read them")
+			l.incomplete = true
+			continue
+		}
+		document.DropEntries(func(key string) bool { return strings.HasPrefix(key, "x-") })
+		top := l.object(document, fileKeys, "a configuration")
+		if version, ok := top.integer("version"); ok && version != 1 {
+			l.errorf(top.at("version"), "version %d is not one that this lastcall reads: write version: 1", version)
+		}
+		l.sources = l.mergeNamed(l.sources, top.get("sources"), "source", "imds: {}")
+		l.eventTypes = l.mergeNamed(l.eventTypes, top.get("eventTypes"), "event type", "gpu-fault: {effect: reboot}")
+		l.plugins = l.mergeNamed(l.plugins, top.get("plugins"), "plugin", "NAME: {command: [PATH]}")
+		l.groups = l.mergeNamed(l.groups, top.get("stepGroups"), "step group", "NAME: [STEPS]")
+		if l.addDefaults = top.boolean("defaultPipelines") || l.addDefaults; top.get("defaults") != nil {
+			if l.defaults.Value != nil {
+				l.errorf(top.keyAt("defaults"), "defaults is already set at %s", l.defaults.Key.At)
+			}
+			l.defaults = top.entries["defaults"]
+		}
+		l.pipelines = append(l.pipelines, top.get("pipelines").List()...)
 	}
 }
 

@@ -1,7 +1,10 @@
 package pipelines
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -10,6 +13,17 @@ import (
 
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
 )
+
+// Checksum tells whether the files at these paths have changed. It covers their text, and neither their names nor what they refer to.
+func Checksum(paths []string) string { return checksumOf(newLoader(Options{}).read(paths)) }
+
+func checksumOf(files []File) string {
+	sum := sha256.New()
+	for _, file := range files {
+		fmt.Fprintf(sum, "%d\n%s", len(file.Data), file.Data)
+	}
+	return hex.EncodeToString(sum.Sum(nil)[:8])
+}
 
 // read returns each file once, however many of the paths lead to it.
 func (l *loader) read(paths []string) []File {

@@ -61,6 +61,8 @@ func (s *settings) compile(n *node, f engine.Field, path string) *value {
 		v.faulty = true
 	case f.Item().Format == stepFormat && s.view != nil && s.view.nest != nil:
 		v.literal = s.view.nest(n)
+	case open && s.view != nil && yamltree.Find(n.Entries, celKey) != nil:
+		s.compileExpression(v, n)
 	case n.Kind == yamltree.Sequence && open:
 		s.compileItems(v, n.Items, f.Item())
 	case n.Kind != yamltree.Scalar && f.Kind == engine.KindList:
@@ -84,6 +86,25 @@ func (s *settings) compile(n *node, f engine.Field, path string) *value {
 		s.compileScalar(v, n, f)
 	}
 	return v
+}
+
+// celKey makes a value in a free-form setting the result of an expression.
+const celKey = "$cel"
+
+func (s *settings) compileExpression(v *value, n *node) {
+	source := n.Get(celKey)
+	if len(n.Entries) > 1 || source.Kind != yamltree.Scalar || strings.Contains(source.Text, "${") {
+		s.l.errorf(n.At, "%s: %s stands alone, and takes one expression with no ${} in it, as in {%[2]s: node.labels}", v.path, celKey)
+		v.faulty = true
+		return
+	}
+	var err error
+	if v.expression, err = expr.Value(source.Text, s.view.known()); err != nil {
+		s.l.expressionFaults(source.At, v.path, err)
+		v.faulty = true
+		return
+	}
+	s.l.checkUses(source.At, s.view, v.expression.Uses)
 }
 
 func (s *settings) compileItems(v *value, items []*node, f engine.Field) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -49,7 +50,9 @@ func (l *loader) text(n *node) *text {
 		}
 		ref, err := l.reference(written)
 		if err != nil {
-			l.add(n.At, l.options.Validating && !errors.Is(err, errMalformed), "%v", err)
+			if !slices.ContainsFunc(l.provided, func(prefix string) bool { return strings.HasPrefix(written, prefix) }) {
+				l.add(n.At, l.options.Validating && !errors.Is(err, errMalformed), "%v", err)
+			}
 			ref, t.unresolved = reference{value: written, stale: true}, true
 		}
 		t.references = append(t.references, ref)

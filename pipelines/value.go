@@ -10,16 +10,18 @@ import (
 	"strings"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/expr"
 )
 
-// value is a setting, compiled and ready to render. One of text, literal, items and members is set, or none for a null.
+// value is a setting, compiled and ready to render. One of text, expression, literal, items and members is set, or none for a null.
 type value struct {
-	path    string
-	text    *text
-	literal any
-	items   []*value
-	members []keyed
-	secret  bool
+	path       string
+	text       *text
+	expression *expr.Expression[json.RawMessage]
+	literal    any
+	items      []*value
+	members    []keyed
+	secret     bool
 	// standIn, if set, takes the place of a value that cannot be known yet, so
 	// that the settings around it can still be checked.
 	standIn any
@@ -34,12 +36,12 @@ type keyed struct {
 
 // unknown reports whether only a run can tell the value.
 func (v *value) unknown() bool {
-	return v.faulty || v.text != nil && (v.text.template != nil || v.text.unresolved)
+	return v.faulty || v.expression != nil || v.text != nil && (v.text.template != nil || v.text.unresolved)
 }
 
 // templated reports whether anything in the value depends on the event.
 func (v *value) templated() bool {
-	found := v.text != nil && v.text.template != nil
+	found := v.expression != nil || v.text != nil && v.text.template != nil
 	for _, item := range v.items {
 		found = found || item.templated()
 	}
@@ -67,6 +69,12 @@ func (v *value) render(scope *engine.Scope, found secrets) (any, error) {
 	switch {
 	case v.faulty:
 		return v.standIn, nil
+	case v.expression != nil && scope != nil:
+		result, err := v.expression.Eval(*scope)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", v.path, err)
+		}
+		return result, nil
 	case v.text != nil:
 		text, err := v.text.render(scope, v.secret, found)
 		if err != nil {

@@ -15,6 +15,13 @@ groups:
         annotations:
           summary: "{{ $labels.part }} is not working in {{ $labels.pod }}."
           description: The pod's log and its /readyz name the cause and the fix.
+      - alert: LastcallConfigurationRefused
+        expr: lastcall_config_drift{job="lastcall"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} does not run the configuration in its files, and would not start again."
+          description: The pod's log says why it was refused.
       - alert: LastcallRunFailed
         expr: sum by (pipeline, outcome) (increase(lastcall_runs_total{job="lastcall", outcome=~"failure|timeout|lost", drill="false"}[15m])) > 0
         labels: {severity: warning}

@@ -51,6 +51,9 @@ plugins: {}
 env: []
 # Names of Secrets to mount, for ${file:/secrets/NAME/KEY}.
 secrets: []
+# Any other volumes and their mounts, as in a pod: for a projected token or a CA bundle.
+volumes: []
+volumeMounts: []
 
 logFormat: text
 logLevel: info

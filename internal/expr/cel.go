@@ -1,12 +1,15 @@
 package expr
 
 import (
+	"encoding/json"
 	"fmt"
+	"reflect"
 	"strings"
 	"time"
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/types"
+	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/lastcall-dev/lastcall/engine"
 )
@@ -15,7 +18,7 @@ import (
 const costLimit = 250_000
 
 // Expression is a compiled CEL expression that gives a T.
-type Expression[T bool | string] struct {
+type Expression[T bool | string | json.RawMessage] struct {
 	Uses
 
 	known   Steps
@@ -32,7 +35,12 @@ func String(source string, steps Steps) (*Expression[string], error) {
 	return compile[string](source, steps, types.StringType)
 }
 
-func compile[T bool | string](source string, steps Steps, want *types.Type) (*Expression[T], error) {
+// Value compiles an expression that gives anything that JSON can hold.
+func Value(source string, steps Steps) (*Expression[json.RawMessage], error) {
+	return compile[json.RawMessage](source, steps, nil)
+}
+
+func compile[T bool | string | json.RawMessage](source string, steps Steps, want *types.Type) (*Expression[T], error) {
 	env, err := environment()
 	if err != nil {
 		return nil, fmt.Errorf("setting up CEL: %w", err)
@@ -52,7 +60,7 @@ func compile[T bool | string](source string, steps Steps, want *types.Type) (*Ex
 		}
 		return nil, c.err()
 	}
-	if got := tree.OutputType(); !got.IsExactType(want) && !got.IsExactType(types.DynType) {
+	if got := tree.OutputType(); want != nil && !got.IsExactType(want) && !got.IsExactType(types.DynType) {
 		return nil, fmt.Errorf("the expression gives a value of type %s, and must give a %s", got, want)
 	}
 	program, err := env.Program(tree, cel.CostLimit(costLimit), cel.EvalOptions(cel.OptOptimize))
@@ -86,6 +94,16 @@ func (e *Expression[T]) Eval(scope engine.Scope) (T, error) {
 	out, _, err := e.program.Eval(values)
 	if err != nil {
 		return result, fmt.Errorf("evaluating the expression: %w", err)
+	}
+	if encoded, ok := any(&result).(*json.RawMessage); ok {
+		value, err := out.ConvertToNative(reflect.TypeFor[*structpb.Value]())
+		if err == nil {
+			*encoded, err = json.Marshal(value.(*structpb.Value).AsInterface())
+		}
+		if err != nil {
+			return result, fmt.Errorf("the expression gave a value of type %s, which JSON cannot hold", out.Type().TypeName())
+		}
+		return result, nil
 	}
 	result, ok := out.Value().(T)
 	if !ok {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/humanize"
@@ -15,6 +16,8 @@ import (
 type place struct {
 	path  string
 	field *engine.Field
+	// bound is set under a macro's variable. Its faults are only warnings, since configurations with them have always loaded.
+	bound bool
 }
 
 // Uses is what an expression or a template names, of that which not every step can see.
@@ -23,6 +26,8 @@ type Uses struct {
 	Pod   bool
 	// EventTypes are the words that event.type is compared with.
 	EventTypes []string
+	// Warnings tell of what is likely to fail, or never to hold, when it runs.
+	Warnings []string
 }
 
 // checker follows names through the scope's description, for both languages.
@@ -39,6 +44,27 @@ func (c *checker) faultf(format string, args ...any) {
 	}
 }
 
+func (c *checker) faultAt(p place, format string, args ...any) {
+	if p.bound {
+		c.warnf(format, args...)
+	} else {
+		c.faultf(format, args...)
+	}
+}
+
+func (c *checker) warnf(format string, args ...any) {
+	if message := fmt.Sprintf(format, args...); !slices.Contains(c.uses.Warnings, message) {
+		c.uses.Warnings = append(c.uses.Warnings, message)
+	}
+}
+
+// zone warns of a time zone that does not exist. One with a private-use character comes from a variable.
+func (c *checker) zone(name string) {
+	if _, err := time.LoadLocation(name); err != nil && !strings.ContainsRune(name, '\ue000') {
+		c.warnf("there is no time zone %q, so this fails when it runs; write one such as Europe/Berlin", name)
+	}
+}
+
 func (c *checker) err() error {
 	var all []error
 	for _, message := range c.faults {
@@ -49,13 +75,13 @@ func (c *checker) err() error {
 
 // enter goes from a place to one of its fields or keys.
 func (c *checker) enter(from place, name string) place {
-	to := place{path: strings.TrimPrefix(from.path+"."+name, ".")}
+	to := place{path: strings.TrimPrefix(from.path+"."+name, "."), bound: from.bound}
 	switch {
 	case from.field == nil || from.field.Kind == engine.KindAny || from.field.Kind == engine.KindDuration:
 	case from.field.Kind == engine.KindMap:
 		to.field = from.field.Elem
 	case from.field.Kind != engine.KindObject:
-		c.faultf("%s is a %s, which has no field %q", from.path, from.field.Kind, name)
+		c.faultAt(from, "%s is a %s, which has no field %q", from.path, from.field.Kind, name)
 	default:
 		if to.field = new(from.field.Member(name)); to.field.Kind == "" {
 			to.field = nil
@@ -82,7 +108,7 @@ func (c *checker) unknown(in place, name string) {
 		}
 		c.faultf("there is no step %q here%s", name, humanize.Hint(name, names))
 	default:
-		c.faultf("%s has no field %q%s", in.path, name, humanize.Hint(name, names))
+		c.faultAt(in, "%s has no field %q%s", in.path, name, humanize.Hint(name, names))
 	}
 }
 
@@ -91,7 +117,7 @@ func item(of place) place {
 	if of.field == nil {
 		return place{}
 	}
-	return place{path: of.path + "[]", field: of.field.Elem}
+	return place{path: of.path + "[]", field: of.field.Elem, bound: of.bound}
 }
 
 // compare refuses a comparison that can never hold.
@@ -100,6 +126,6 @@ func (c *checker) compare(p place, word string) {
 		c.uses.EventTypes = append(c.uses.EventTypes, word)
 	}
 	if p.field != nil && p.field.Enum != nil && !slices.Contains(p.field.Enum, word) {
-		c.faultf("%s is never %q%s", p.path, word, humanize.Hint(word, p.field.Enum))
+		c.faultAt(p, "%s is never %q%s", p.path, word, humanize.Hint(word, p.field.Enum))
 	}
 }

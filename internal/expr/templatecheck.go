@@ -106,6 +106,10 @@ func (c *templateChecker) command(command *parse.CommandNode, vars variables) pl
 			}
 		}
 		return at
+	case "dateInZone", "date_in_zone", "htmlDateInZone":
+		if zone, ok := command.Args[len(args)-1].(*parse.StringNode); ok && len(args) > 2 {
+			c.zone(zone.Text)
+		}
 	case "eq", "ne":
 		for _, arg := range command.Args[1:] {
 			if word, ok := arg.(*parse.StringNode); ok {

@@ -57,6 +57,13 @@ func (o Objects[T]) Delete(ctx context.Context, name string) error {
 	return o.do(ctx, o.request(http.MethodDelete, name), nil)
 }
 
+// PodPage reads a page that a pod serves over HTTP, through the API server.
+func (c *Client) PodPage(ctx context.Context, pod *corev1.Pod, port, path string) ([]byte, error) {
+	result := c.Pods(pod.Namespace).request(http.MethodGet).Name(pod.Name+":"+port).SubResource("proxy").Suffix(path).SetHeader("Accept", "text/plain").Do(ctx)
+	body, _ := result.Raw() // Error has the same, with the server's own words
+	return body, result.Error()
+}
+
 func (o Objects[T]) request(verb, name string) *rest.Request {
 	return o.Client.groups[corev1.SchemeGroupVersion].Verb(verb).MaxRetries(0).AbsPath(o.Path, name).SetHeader("Accept", runtime.ContentTypeJSON)
 }

@@ -13,22 +13,23 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
-// Notices is the deps.Notices of a store. The options are the engine's, and are complete before any source runs.
+// Notices is the deps.Notices of a store. Options gives the engine's, which change with the configuration.
 type Notices struct {
 	Store   *Store
-	Options *engine.Options
+	Options func() *engine.Options
 }
 
 var errUnchanged = errors.New("the record says so already")
 
 // Preview implements deps.Notices.
 func (n Notices) Preview(node *corev1.Node, event engine.Event) (run *engine.RunRecord, pipeline *engine.Pipeline, recorded bool) {
-	_, run, result := n.Options.Admit(n.Store.snapshot(node).snapshot, event, time.Now())
+	o := n.Options()
+	_, run, result := o.Admit(n.Store.snapshot(node).snapshot, event, time.Now())
 	if run == nil || !run.Live() {
 		return nil, nil, false
 	}
-	if i := slices.IndexFunc(n.Options.Pipelines, func(p *engine.Pipeline) bool { return p.Name == run.Pipeline }); i >= 0 && run.Installation == n.Options.Installation {
-		pipeline = n.Options.Pipelines[i]
+	if i := slices.IndexFunc(o.Pipelines, func(p *engine.Pipeline) bool { return p.Name == run.Pipeline }); i >= 0 && run.Installation == o.Installation {
+		pipeline = o.Pipelines[i]
 	}
 	return run, pipeline, result != engine.EventAccepted
 }
@@ -44,11 +45,11 @@ func (n Notices) Notify(ctx context.Context, name string, event engine.Event) (e
 				event.NoticeTime = timeutil.Later(event.NoticeTime, run.Ended.Add(time.Nanosecond))
 			}
 		}
-		next, _, report.Kind = n.Options.Admit(engine.Snapshot{Node: report.Node, Record: record, Heartbeat: heartbeat(node)}, event, time.Now())
+		next, _, report.Kind = n.Options().Admit(engine.Snapshot{Node: report.Node, Record: record, Heartbeat: heartbeat(node)}, event, time.Now())
 		return next
 	})
-	if err == nil && n.Options.Observe != nil {
-		n.Options.Observe(ctx, report)
+	if err == nil && n.Options().Observe != nil {
+		n.Options().Observe(ctx, report)
 	}
 	return report.Kind, err
 }
@@ -62,14 +63,14 @@ func (n Notices) Withdraw(ctx context.Context, name string, event engine.Event, 
 
 // Declared implements deps.Notices.
 func (n Notices) Declared(eventType engine.EventType) bool {
-	_, declared := n.Options.EventTypes[eventType]
+	_, declared := n.Options().EventTypes[eventType]
 	return declared
 }
 
 func (n Notices) amend(ctx context.Context, name string, change func(*corev1.Node, engine.Record) engine.Record) error {
 	err := n.Store.Amend(ctx, name, func(node *corev1.Node, record *engine.Record) error {
 		next := change(node, *record)
-		if n.Options.DryRun || reflect.DeepEqual(next.Runs, record.Runs) {
+		if n.Options().DryRun || reflect.DeepEqual(next.Runs, record.Runs) {
 			return errUnchanged
 		}
 		*record = next

@@ -88,3 +88,20 @@ func (n *Node) List() []*Node {
 	}
 	return slices.DeleteFunc(items, func(item *Node) bool { return item.Kind == Null })
 }
+
+// Merge lays one set of values over another, as Helm does.
+func Merge(base, over *Node) *Node {
+	if base.Kind != Mapping || over.Kind != Mapping {
+		return over
+	}
+	merged := &Node{At: over.At, Kind: Mapping, Entries: slices.Clone(base.Entries)}
+	for _, e := range over.Entries {
+		if old := Find(merged.Entries, e.Key.Text); old != nil {
+			old.Value = Merge(old.Value, e.Value)
+		} else {
+			merged.Entries = append(merged.Entries, e)
+		}
+	}
+	return merged
+}
+

@@ -92,9 +92,12 @@ func New(log *slog.Logger, health Health) *Host {
 	return h
 }
 
-// Bind gives the host the rest of the process, before any source is opened. Health is reported there from then on.
+// Bind gives the host the rest of the process, before any source is opened. Health is reported there at once, and from then on.
 func (h *Host) Bind(d *deps.Deps) {
-	if h.deps = d; d.Health != nil {
+	if h.deps != d {
+		h.deps = d
+	}
+	if d.Health != nil {
 		h.health.bind(d.Health)
 	}
 }

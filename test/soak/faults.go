@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"os"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -95,6 +97,7 @@ func (w *world) leaderFaults() []fault {
 			return f.replace(ctx, i, f.replicas[i].Options.PodName)
 		}),
 		w.logFault(),
+		w.reloadFault(),
 		w.ofLeader("leader shut down", f.shutDown),
 		w.ofLeader("configuration changed", func(ctx context.Context, _ int) error { return f.rollOut(ctx) }),
 		// It wakes up believing that it still leads.
@@ -112,6 +115,7 @@ func (w *world) bystanderFaults() []fault {
 	return []fault{
 		w.pluginFault(),
 		w.logFault(),
+		w.reloadFault(),
 		w.ofLeader("standby killed", func(ctx context.Context, leader int) error {
 			i := (leader + 1) % len(f.replicas)
 			if f.replicas[i] == f.veteran {
@@ -125,6 +129,21 @@ func (w *world) bystanderFaults() []fault {
 
 func (w *world) pluginFault() fault {
 	return w.ofLeader("plugin killed", func(ctx context.Context, i int) error { return killPlugin(ctx, w.fleet.replicas[i]) })
+}
+
+// reloadFault gives the leader a file that it must refuse, and then one that it takes.
+func (w *world) reloadFault() fault {
+	return w.ofLeader("configuration reloaded", func(ctx context.Context, i int) error {
+		replica := w.fleet.replicas[i]
+		for _, text := range []string{"pipelines: [", fmt.Sprintf("%s\n# %s\n", config, time.Now())} {
+			if err := os.WriteFile(replica.ConfigFile, []byte(text), 0o600); err != nil {
+				return err
+			}
+			replica.Signal(syscall.SIGHUP)
+			pause(ctx, time.Second)
+		}
+		return nil
+	})
 }
 
 func (w *world) logFault() fault {

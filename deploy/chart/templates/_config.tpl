@@ -23,7 +23,20 @@
   {{- end -}}
   {{/* An agent that took these first would get round the controller's concurrency limits. */}}
   {{- if and .queued (eq $role.name "agent") -}}
-    {{- $_ := set $defaults "skip" (ternary (list "scale-in" "rebalance") (list "scale-in") $v.drainOnRebalance) -}}
+    {{- $skip := ternary (list "scale-in" "rebalance") (list "scale-in") $v.drainOnRebalance -}}
+    {{- /* It would also get round a pipeline that was written for the controller, since it hears of a notice first. */ -}}
+    {{- range $pipeline := $v.controller.pipelines -}}
+      {{- range .events -}}
+        {{- with get (dict "spot-interruption" "spot" "rebalance-recommendation" "rebalance" "scheduled-maintenance" "maintenance") . -}}
+          {{- $narrow := and (not $v.controller.defaultPipelines) (or (hasKey $pipeline "if") $pipeline.nodeSelector) -}}
+          {{- if and (not (has . $skip)) (or $narrow (get $v.controller.sources "sqs" | default dict).nodeSelector) -}}
+            {{- fail (printf "the agent's default pipeline %s would take the events of the controller's pipeline %s, which does not cover every node: set agent.enabled or agent.defaultPipelines to false, or move the pipeline to agent.pipelines" . $pipeline.name) -}}
+          {{- end -}}
+          {{- $skip = append $skip . -}}
+        {{- end -}}
+      {{- end -}}
+    {{- end -}}
+    {{- $_ := set $defaults "skip" (uniq $skip) -}}
   {{- end -}}
   {{- $steps = concat $steps (include "lastcall.defaultSteps" (set . "defaults" $defaults) | fromJsonArray) -}}
   {{- if hasKey $groups "notify" -}}
@@ -35,6 +48,17 @@
 {{- $found := dict "steps" list "groups" dict -}}
 {{- include "lastcall.walk" (dict "steps" $steps "groups" $groups "found" $found) -}}
 {{- $_ := set $role "steps" $found.steps -}}
+{{- $settings := (.root.Files.Get "permissions.yaml" | fromYaml).settings -}}
+{{- range $found.steps -}}
+  {{- if hasKey $settings.actions .uses -}}
+    {{- include "lastcall.keys" (dict "value" .with "known" (get $settings.actions .uses) "of" .uses) -}}
+  {{- end -}}
+{{- end -}}
+{{- range $name, $with := .sources -}}
+  {{- if hasKey $settings.sources $name -}}
+    {{- include "lastcall.keys" (dict "value" $with "known" (get $settings.sources $name) "of" $name) -}}
+  {{- end -}}
+{{- end -}}
 
 {{/* A role gets only the plugins that it uses. */}}
 {{- $plugins := dict -}}
@@ -79,6 +103,24 @@
     {{- $group := get $.groups .include | required (printf "a step includes %q, but stepGroups has no such group" .include) -}}
     {{- $_ := set $.found.groups .include $group -}}
     {{- include "lastcall.walk" (dict "steps" $group "groups" $.groups "found" $.found) -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Refuses a setting that a built-in does not have, which would stop its pods. It takes {value, known, of}. */}}
+{{- define "lastcall.keys" -}}
+{{- if kindIs "slice" .value -}}
+  {{- range .value -}}
+    {{- include "lastcall.keys" (dict "value" . "known" $.known "of" $.of) -}}
+  {{- end -}}
+{{- else if kindIs "map" .value -}}
+  {{- range $key, $value := .value -}}
+    {{- if not (hasKey $.known $key) -}}
+      {{- fail (printf "%s has no setting %q; it has [%s]. lastcall validate checks a values file in full" $.of $key (keys $.known | sortAlpha | join ", ")) -}}
+    {{- end -}}
+    {{- with get $.known $key -}}
+      {{- include "lastcall.keys" (dict "value" $value "known" . "of" (print $.of "'s " $key)) -}}
+    {{- end -}}
   {{- end -}}
 {{- end -}}
 {{- end -}}

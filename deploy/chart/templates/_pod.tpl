@@ -134,7 +134,13 @@ spec:
         {{- range $index, $name := $v.secrets }}
         - {name: secret-{{ $index }}, mountPath: /secrets/{{ $name }}, readOnly: true}
         {{- end }}
+        {{- with $v.volumeMounts }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
   volumes:
+    {{- with $v.volumes }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
     - {name: config, configMap: {name: {{ $role.fullName }}}}
     {{- with $webhook }}
     - {name: webhook, secret: {secretName: {{ quote . }}}}

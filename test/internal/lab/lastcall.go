@@ -31,6 +31,8 @@ type Handler struct {
 	*Process
 	// URL is the base of /metrics, /healthz and /readyz.
 	URL string
+	// ConfigFile has its configuration, while it runs.
+	ConfigFile string
 	// Options is what it was started with. To restart it, kill it and start another with these.
 	Options HandlerOptions
 }
@@ -67,7 +69,7 @@ func StartHandler(ctx context.Context, opts HandlerOptions) (*Handler, error) {
 		files.remove()
 	}()
 
-	h := &Handler{Process: p, URL: "http://" + addr, Options: opts}
+	h := &Handler{Process: p, URL: "http://" + addr, Options: opts, ConfigFile: files.path("lastcall.yaml")}
 	if !opts.NoWait {
 		if err := h.WaitHTTP(ctx, h.URL+"/readyz"); err != nil {
 			h.Kill()

@@ -4,10 +4,12 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -46,8 +48,13 @@ type Loaded struct {
 	// Config is nil if the diagnostics hold an error.
 	*pipelines.Config
 	Diagnostics pipelines.Diagnostics
-	plugins     *host.Host
+	// Unstarted is why some plugins could not start.
+	Unstarted error
+	plugins   *host.Host
 }
+
+// ReportHealth tells the plugins' health again, which another configuration's plugins of the same names have overwritten.
+func (l *Loaded) ReportHealth(d *deps.Deps) { l.plugins.Bind(d) }
 
 // Close stops the plugins.
 func (l *Loaded) Close() {
@@ -80,11 +87,17 @@ func (a *App) LoadFor(ctx context.Context, paths []string, options pipelines.Opt
 		return app.Actions, app.Sources
 	}
 	options.LatePlugin, options.LateSource, options.PluginSources = plugins.Late, plugins.LateSource, plugins.Sources
+	var mu sync.Mutex
+	var unstarted error
 	options.OpenPlugin = func(ctx context.Context, p pipelines.Plugin) ([]*engine.Action, error) {
-		return plugins.Open(ctx, spec(p))
+		actions, err := plugins.Open(ctx, spec(p))
+		mu.Lock()
+		defer mu.Unlock()
+		unstarted = errors.Join(unstarted, err)
+		return actions, err
 	}
 	l := a.Read(ctx, paths, options)
-	l.plugins = plugins
+	l.plugins, l.Unstarted = plugins, unstarted
 	return l
 }
 

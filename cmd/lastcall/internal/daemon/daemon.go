@@ -11,6 +11,7 @@ import (
 	"os"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,12 +40,17 @@ type Daemon struct {
 	history *history.Writer
 	store   *record.Store
 	elector *leader.Elector
+	// options are those of the engine that no configuration changes.
 	options engine.Options
-	sources []engine.Source
+	current atomic.Pointer[setup]
+	engine  atomic.Pointer[engine.Engine]
 }
 
 // Permissions are what every process needs, whatever its pipelines.
 var Permissions = []engine.Permission{kube.Allow("nodes", "get", "list", "watch", "patch"), kube.Allow("events", "create")}
+
+// Address is where metrics and probes are served, unless a flag says otherwise.
+const Address = ":9746"
 
 const kubernetesPart = "kubernetes"
 
@@ -105,21 +111,20 @@ func New(ctx context.Context, base deps.Deps, role engine.Role, o Options) *Daem
 			d.history.Observe(report)
 		},
 	}
-	d.Deps.Notices = record.Notices{Store: d.store, Options: &d.options}
+	d.Telemetry.CountRuns(d.runs)
+	d.Deps.Notices = record.Notices{Store: d.store, Options: func() *engine.Options { return &d.current.Load().options }}
 	return d
 }
 
 // Run works until ctx ends. Unfinished runs are then left on their Nodes for the next process.
-// Metrics and probes are served on the address, unless it is empty.
-func (d *Daemon) Run(ctx context.Context, config *pipelines.Config, resolve func(context.Context, engine.Event, *engine.Pipeline) (engine.Event, error), address string) error {
-	d.options.Pipelines, d.options.EventTypes, d.options.Resolve = config.Pipelines, config.EventTypes, resolve
-	for _, configured := range config.Sources {
-		source, err := configured.Type.Open(configured.Settings)
-		if err != nil {
-			return fmt.Errorf("setting up source %s: %w", configured.Type.Name, err)
-		}
-		d.sources = append(d.sources, source)
+// Metrics and probes are served on the address, unless it is empty. Follow runs beside the work, and may call [Daemon.Reload].
+func (d *Daemon) Run(ctx context.Context, config *pipelines.Config, resolve func(context.Context, engine.Event, *engine.Pipeline) (engine.Event, error), address string, follow func()) error {
+	d.options.Resolve = resolve
+	first, err := d.open(config, &setup{})
+	if err != nil {
+		return err
 	}
+	d.current.Store(first)
 	d.Telemetry.Starting(kubernetesPart, "the Nodes have not been read yet")
 	if address != "" {
 		stop, err := listen(address, d.Telemetry.Handler())
@@ -135,21 +140,13 @@ func (d *Daemon) Run(ctx context.Context, config *pipelines.Config, resolve func
 	defer running.Wait()
 	defer stop()
 
-	for _, p := range config.Pipelines {
-		d.Telemetry.Expect(p.Name)
-	}
 	prepare := d.agent
 	if d.Deps.Role == engine.Controller {
-		prepare, d.store.Manages = d.controller, managed(config.Sources)
+		prepare, d.store.Manages = d.controller, func(node *corev1.Node) bool { return d.current.Load().manages(node) }
 	}
 	work := prepare()
 	running.Go(func() { d.Deps.Nodes.Run(background, d.apiHealth) })
 	running.Go(func() { d.history.Run(background) })
-	for _, step := range config.Steps {
-		if warm := step.Action.Warm; warm != nil {
-			running.Go(func() { warm(background, step.Settings.JSON) })
-		}
-	}
 	running.Go(func() {
 		select {
 		case <-d.Deps.Nodes.Synced():
@@ -158,14 +155,12 @@ func (d *Daemon) Run(ctx context.Context, config *pipelines.Config, resolve func
 		case <-background.Done():
 		}
 	})
-	var servers sync.WaitGroup
-	for _, source := range d.sources {
-		if server, ok := source.(deps.Server); ok {
-			servers.Go(func() { server.Serve(ctx) })
-		}
-	}
+	d.start(ctx, first)
+	var following sync.WaitGroup
+	following.Go(follow)
 	work(ctx)
-	servers.Wait()
+	following.Wait()
+	d.current.Load().stop(&setup{})
 	d.Deps.Log.Info("stopped")
 	return nil
 }
@@ -180,25 +175,47 @@ func (d *Daemon) apiHealth(err error) {
 	d.Telemetry.Set(kubernetesPart, err)
 }
 
-// serve runs the engine and the sources until the context ends: an agent's life, or a controller's term.
+// serve runs an engine for each configuration until the context ends: an agent's life, or a controller's term.
 func (d *Daemon) serve(until context.Context) {
+	for until.Err() == nil {
+		d.serveWith(until, d.current.Load())
+	}
+}
+
+func (d *Daemon) serveWith(until context.Context, s *setup) {
+	s.serving.Lock()
+	defer s.serving.Unlock()
+	if d.current.Load() != s {
+		return
+	}
 	ctx, stop := context.WithCancel(context.WithoutCancel(until))
-	e := engine.Start(ctx, d.options)
+	e := engine.Start(ctx, s.options)
 	defer d.store.Attach(e)()
-	d.Telemetry.CountRuns(e.Runs)
-	defer d.Telemetry.CountRuns(nil)
+	d.engine.Store(e)
+	defer d.engine.Store(nil)
 
 	var sources sync.WaitGroup
-	for _, source := range d.sources {
+	for _, source := range s.sources {
 		sources.Go(func() { source.Run(ctx, e) })
 	}
-	<-until.Done()
-	if d.Deps.Role == engine.Agent {
-		e.Finish(placement.ShuttingDown(d.Deps.Nodes.Get(d.Deps.NodeName)))
+	select {
+	case <-s.replaced:
+	case <-until.Done():
+		if d.Deps.Role == engine.Agent {
+			e.Finish(placement.ShuttingDown(d.Deps.Nodes.Get(d.Deps.NodeName)))
+		}
 	}
 	stop()
 	e.Wait()
 	sources.Wait()
+}
+
+// runs counts this process's by their state.
+func (d *Daemon) runs() map[string]int {
+	if e := d.engine.Load(); e != nil {
+		return e.Runs()
+	}
+	return nil
 }
 
 // agent returns the work of an agent, which goes on even if the API server is out of reach.

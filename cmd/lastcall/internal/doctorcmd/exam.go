@@ -66,6 +66,7 @@ func (e *exam) run(ctx context.Context) {
 	if own := e.app.Deps.NodeName; e.handler.Role == engine.Agent && own != "" {
 		e.nodes = slices.DeleteFunc(slices.Clone(e.nodes), func(node *corev1.Node) bool { return node.Name != own })
 	}
+	e.drift(ctx)
 	e.permissions(ctx)
 	e.sources(ctx)
 	e.hooks(ctx)
@@ -118,6 +119,19 @@ func (e *exam) configuration() (usable bool) {
 		e.add(warned, "dry run", "the handler only logs what it would do, and ignores drills", "set the chart's dryRun to false, or take --dry-run off its command line")
 	}
 	return true
+}
+
+func (e *exam) drift(ctx context.Context) {
+	const name = "configuration in use"
+	switch differ, answered, err := e.handler.Drift(ctx, e.app.Deps.Kube); {
+	case err != nil:
+		e.add(skipped, name, err.Error(), e.inPod())
+	case len(differ) > 0:
+		e.add(warned, name, "it is not the one that was checked here, in "+humanize.Some(differ, few),
+			"a change takes about a minute to reach a pod, and waits for runs to finish; if it stays, the pod's log says why it was refused")
+	case answered > 0:
+		e.add(passed, name, "the same, in "+humanize.Count(answered, "pod"), "")
+	}
 }
 
 func (e *exam) pods() {

@@ -44,6 +44,20 @@ type defaultPipeline struct {
 	DrainOnRebalance bool `yaml:"drainOnRebalance,omitempty"`
 }
 
+// keys has the settings of an object, each with its own if it is an object or a list of them.
+type keys map[string]keys
+
+func keysOf(f engine.Field) keys {
+	if f.Kind == engine.KindList {
+		return keysOf(f.Item())
+	}
+	all := keys{}
+	for _, field := range f.Fields {
+		all[field.Name] = keysOf(field)
+	}
+	return all
+}
+
 func rules(permissions ...engine.Permission) (all []rule) {
 	for _, p := range permissions {
 		if p.API == "Kubernetes" {
@@ -59,12 +73,14 @@ func writeChartPermissions() error {
 		Actions, Sources             map[string][]rule
 		Roles                        map[engine.Role][]string
 		Defaults                     map[string][]defaultPipeline
-	}{rules(daemon.Permissions...), rules(leader.Permission), rules(history.Permission), rules(risk.Permissions...), map[string][]rule{}, map[string][]rule{}, map[engine.Role][]string{}, map[string][]defaultPipeline{}}
+		Settings                     struct{ Actions, Sources keys }
+	}{rules(daemon.Permissions...), rules(leader.Permission), rules(history.Permission), rules(risk.Permissions...), map[string][]rule{}, map[string][]rule{}, map[engine.Role][]string{}, map[string][]defaultPipeline{}, struct{ Actions, Sources keys }{keys{}, keys{}}}
 	for _, action := range builtins.Actions {
-		table.Actions[action.Name] = rules(action.Permissions...)
+		table.Actions[action.Name], table.Settings.Actions[action.Name] = rules(action.Permissions...), keysOf(action.Config)
 	}
 	for _, source := range builtins.Sources {
 		table.Sources[source.Name], table.Roles[source.Role] = rules(source.Permissions...), append(table.Roles[source.Role], source.Name)
+		table.Settings.Sources[source.Name] = keysOf(source.Config)
 		files := pipelines.Defaults([]pipelines.Source{{Type: source}})
 		if slices.Contains(source.Events, engine.RebalanceRecommendation) {
 			name := "examples/rebalance-drain" + strings.TrimSuffix("-"+string(source.Role), "-agent") + ".yaml"
@@ -80,7 +96,7 @@ func writeChartPermissions() error {
 			table.Defaults[source.Name] = append(table.Defaults[source.Name], config.Pipelines[0])
 		}
 	}
-	return writeYAML("chart/permissions.yaml", notice+"# What each built-in needs of the API server, each role's sources, and the steps of each source's default pipelines.\n", table)
+	return writeYAML("chart/permissions.yaml", notice+"# What each built-in needs of the API server, each role's sources, the steps of each source's default pipelines, and the keys of all settings.\n", table)
 }
 
 // marked is a list in a cloud template, which is both YAML and HCL. Its comment names a kind of resource, and perhaps an optional action.

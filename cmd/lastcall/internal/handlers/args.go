@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/daemon"
 )
 
 // RunArgs are the flags of a handler's run command that matter to others.
@@ -16,6 +17,7 @@ type RunArgs struct {
 	Config []string
 	// Lease is empty for the default name.
 	Lease  string
+	Listen string
 	DryRun bool
 }
 
@@ -30,6 +32,7 @@ func parseRunArgs(args []string) (RunArgs, bool) {
 	cmd.Flags().SetOutput(io.Discard)
 	config := cli.ConfigFlag(cmd)
 	cmd.Flags().StringVar(&parsed.Lease, "lease-name", "", "")
+	cmd.Flags().StringVar(&parsed.Listen, "listen", daemon.Address, "")
 	cmd.Flags().BoolVar(&parsed.DryRun, "dry-run", false, "")
 	err := cmd.ParseFlags(args[at+1:])
 	parsed.Config = *config

@@ -27,27 +27,11 @@ var credentialKeys = map[string]string{"awsAccessKeyID": "AWS_ACCESS_KEY_ID", "a
 // chartVariables come ahead of the values in the pod's environment, so a value can refer to them.
 var chartVariables = environment{"NODE_NAME": {name: "NODE_NAME", from: &valueFrom{}}, "POD_NAME": {name: "POD_NAME", from: &valueFrom{}}}
 
-// merge lays one set of values over another, as Helm does.
-func merge(base, over *yamltree.Node) *yamltree.Node {
-	if base.Kind != yamltree.Mapping || over.Kind != yamltree.Mapping {
-		return over
-	}
-	merged := &yamltree.Node{At: over.At, Kind: yamltree.Mapping, Entries: slices.Clone(base.Entries)}
-	for _, e := range over.Entries {
-		if old := yamltree.Find(merged.Entries, e.Key.Text); old != nil {
-			old.Value = merge(old.Value, e.Value)
-		} else {
-			merged.Entries = append(merged.Entries, e)
-		}
-	}
-	return merged
-}
-
 func (in *input) fromValues() *installation {
 	values := &yamltree.Node{Kind: yamltree.Mapping}
 	for _, layer := range in.values {
 		if layer.Kind == yamltree.Mapping {
-			values = merge(values, layer)
+			values = yamltree.Merge(values, layer)
 		}
 	}
 	found := &installation{helm: true, settings: map[string]given{}}

@@ -3,6 +3,7 @@ package plancmd
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -55,11 +56,24 @@ func (p *planner) plan(ctx context.Context, node *corev1.Node) *report {
 	}
 	r.Configuration, r.Role, r.Pipeline = h.Origin, h.Role, pipeline.Name
 	p.resolve(ctx, r, pipeline)
-	r.remark(h, node, pipeline)
+	if r.remark(h, node, pipeline); !p.timingOnly {
+		p.compare(ctx, r, h, node)
+	}
 	r.add(h, pipeline.Preview(ctx, r.Event, record.NodeOf(node), func(step *engine.Step, finally bool) bool {
 		return !p.timingOnly || handlers.TakesTime(step, finally)
 	}), pipeline)
 	return r
+}
+
+// compare notes where what would really run may not be what is planned.
+func (p *planner) compare(ctx context.Context, r *report, h *handlers.Handler, node *corev1.Node) {
+	if differ, _, _ := h.Drift(ctx, p.app.Deps.Kube); len(differ) > 0 {
+		r.Notes = append(r.Notes, fmt.Sprintf("This is not the configuration in use in %s; lastcall doctor says more.", humanize.Some(differ, 3)))
+	}
+	others := slices.DeleteFunc(slices.Clone(p.handlers), func(other *handlers.Handler) bool { return other == h })
+	if rival := handlers.Choose(others, p.app.Sources, p.request, node); len(rival.Obstacles) == 0 {
+		r.Notes = append(r.Notes, fmt.Sprintf("The %s's pipeline %s matches too. The first to see the notice runs it, which is usually the agent.", rival.Handler.Role, rival.Pipeline.Name))
+	}
 }
 
 // resolve looks up a hook's deadline and the instance's group, as a run would.

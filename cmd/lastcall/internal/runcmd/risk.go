@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/daemon"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/handlers"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/risk"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/sample"
@@ -36,10 +37,11 @@ func (f *riskFlags) add(cmd *cobra.Command) {
 }
 
 // export keeps the metric up to date until ctx ends. A fault leaves it without series, and does not bear on readiness.
-func (f *riskFlags) export(ctx context.Context, app *cli.App, own *pipelines.Config, t *telemetry.Telemetry) {
+func (f *riskFlags) export(ctx context.Context, app *cli.App, process *daemon.Daemon) {
+	t := process.Telemetry
 	defer t.SetRisk(nil)
 	for ctx.Err() == nil {
-		counts, err := f.count(ctx, app, own)
+		counts, err := f.count(ctx, app, process.Config())
 		if t.SetRisk(counts); err != nil && ctx.Err() == nil {
 			app.Deps.Log.Warn("cannot work out which workloads are at risk", "error", err)
 		}

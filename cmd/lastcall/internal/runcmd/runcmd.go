@@ -46,7 +46,10 @@ func Command(a *cli.App) *cobra.Command {
 The sources decide the role. With imds, gce or azure this is an agent for the
 node that it runs on. With any other built-in source it is a controller
 for the whole cluster, and its replicas elect a leader. With no sources it finds out
-which cloud it is on, and with no pipelines it uses the default ones.`,
+which cloud it is on, and with no pipelines it uses the default ones.
+
+It reloads its configuration when the files change, and at SIGHUP. One that is not
+valid is refused, and the old one stays in use.`,
 		Example: `  # An agent with the default pipelines
   lastcall run --node-name "$NODE_NAME"
 
@@ -58,7 +61,7 @@ which cloud it is on, and with no pipelines it uses the default ones.`,
 	f.config, f.cluster = cli.ConfigFlag(cmd), cli.ClusterFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.nodeName, "node-name", "", "the Node that this process runs on (default: $NODE_NAME)")
-	flags.StringVar(&f.listen, "listen", ":9746", `the address for /metrics, /healthz and /readyz; "" for none`)
+	flags.StringVar(&f.listen, "listen", daemon.Address, `the address for /metrics, /healthz and /readyz; "" for none`)
 	flags.StringVar(&f.lease, "lease-name", "lastcall", "the Lease, in $POD_NAMESPACE, through which a controller's replicas elect a leader")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
@@ -84,6 +87,8 @@ func run(a *cli.App, cmd *cobra.Command, f runFlags) error {
 	defer queue.Start(func(lines int64) { log.Warn("log lines were dropped, as the log was not being read", "lines", lines) })()
 	// Otherwise the first line after the log's reader has gone would end the process.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
 	telemetry.RouteLibraries(log)
 
 	// Faults in the configuration come first: they can be mended without a cluster.
@@ -95,12 +100,14 @@ func run(a *cli.App, cmd *cobra.Command, f runFlags) error {
 	}
 	app := a.With(&base)
 	var process *daemon.Daemon
-	config := app.LoadFor(ctx, *f.config, pipelines.Options{DetectSource: func(ctx context.Context) (pipelines.Source, error) {
-		if err := cmp.Or(noCluster, noNode); err != nil {
-			return pipelines.Source{}, err
+	var detected pipelines.Source
+	options := pipelines.Options{DetectSource: func(ctx context.Context) (_ pipelines.Source, err error) {
+		if err = cmp.Or(noCluster, noNode); err == nil && detected.Type == nil {
+			detected, err = detectSource(ctx, app)
 		}
-		return detectSource(ctx, app)
-	}}, func(role engine.Role) *cli.App {
+		return detected, err
+	}}
+	config := app.LoadFor(ctx, *f.config, options, func(role engine.Role) *cli.App {
 		if noCluster == nil {
 			process = daemon.New(ctx, base, role, daemon.Options{Version: a.Version, Lease: f.lease, History: f.history})
 			app = a.With(process.Deps)
@@ -110,7 +117,8 @@ func run(a *cli.App, cmd *cobra.Command, f runFlags) error {
 	if process != nil {
 		defer process.Telemetry.Shutdown(ctx)
 	}
-	defer config.Close()
+	r := &reloader{app: app, process: process, paths: *f.config, options: options, loaded: config}
+	defer func() { r.loaded.Close() }()
 	if err := logDiagnostics(log, config.Diagnostics); err != nil {
 		return fmt.Errorf("the configuration cannot be used:\n%w", err)
 	}
@@ -122,9 +130,10 @@ func run(a *cli.App, cmd *cobra.Command, f runFlags) error {
 		if config.Role != engine.Controller {
 			return cli.Usagef("--risk-interval needs a controller, as an agent sees only its own Node")
 		}
-		process.WhileLeading = func(term context.Context) { f.risk.export(term, app, config.Config, process.Telemetry) }
+		process.WhileLeading = func(term context.Context) { f.risk.export(term, app, process) }
 	}
-	return process.Run(ctx, config.Config, app.Resolve, f.listen)
+	process.Telemetry.SetConfig(config.Checksum, config.Checksum)
+	return process.Run(ctx, config.Config, app.Resolve, f.listen, func() { r.follow(ctx, hangUps) })
 }
 
 func logDiagnostics(log *slog.Logger, diagnostics pipelines.Diagnostics) error {

@@ -22,6 +22,9 @@ type metrics struct {
 
 	notices, runs, forced, malformed, evictions *prometheus.CounterVec
 	runTime, stepTime, toCordon, timeToSpare    *prometheus.HistogramVec
+	config                                      *prometheus.GaugeVec
+	drift                                       prometheus.Gauge
+	inUse                                       string
 	healthy                                     *prometheus.GaugeVec
 	eventsDropped, cutShort                     prometheus.Counter
 	leader                                      prometheus.Gauge
@@ -60,6 +63,8 @@ func newMetrics(o Options) *metrics {
 	m.toCordon = histogram("notice_to_cordon_seconds", "Time from the provider's notice to the cordon, drills aside.", []float64{0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 120}, "source", "type")
 	m.timeToSpare = histogram("time_to_spare_seconds", "Time left before the hard deadline when a run finished, or 0 if it had passed; drills aside.", []float64{0, 5, 10, 20, 30, 60, 120, 600, 3600}, "pipeline")
 	m.healthy = gauge("healthy", "Whether a source, a plugin or another part works.", "part")
+	m.config = gauge("config_info", "Always 1; the label is the checksum of the configuration that is in use.", "checksum")
+	m.drift = gauge("config_drift", "Whether the configuration's files differ from the configuration that is in use.").WithLabelValues()
 	gauge("build_info", "Always 1; the labels describe the process.", "version", "goversion", "role", "dry_run").
 		WithLabelValues(o.Version, runtime.Version(), string(o.Role), strconv.FormatBool(o.DryRun)).Set(1)
 
@@ -83,6 +88,15 @@ func (m *metrics) Expect(pipeline string) {
 	for _, outcome := range []engine.Outcome{engine.Success, engine.Failure, engine.Timeout, engine.Withdrawn, engine.Lost} {
 		m.runs.WithLabelValues(m.names.admit(pipeline), string(outcome), "false")
 	}
+}
+
+// SetConfig gives the checksums of the configuration that is in use, and of its files as they are now. One goroutine calls it.
+func (m *metrics) SetConfig(inUse, files string) {
+	if m.config.WithLabelValues(inUse).Set(1); inUse != m.inUse {
+		m.config.DeleteLabelValues(m.inUse)
+	}
+	m.inUse = inUse
+	m.drift.Set(oneIf(inUse != files))
 }
 
 // SetLeader says whether this replica leads.

@@ -2,6 +2,7 @@
 package testcmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,10 +26,11 @@ var testName = regexp.MustCompile(`(?i)[._]test(\.ya?ml)$`)
 
 type tester struct {
 	report
-	config  *[]string
-	only    string
-	load    cli.LoadFunc
-	builtin []*engine.SourceType
+	config *[]string
+	only   string
+	// read starts no plugins.
+	load, read cli.LoadFunc
+	builtin    []*engine.SourceType
 }
 
 // Command returns the test command.
@@ -53,7 +56,7 @@ NAME.yaml, unless its config key or --config says otherwise. The exit status is
 	output := cli.OutputFlag(cmd)
 	verbose := cmd.Flags().BoolP("verbose", "v", false, "show the steps of each case, with their settings")
 	cmd.Flags().StringVar(&t.only, "run", "", "run only the cases whose names contain this text")
-	t.load = app.NoPluginsFlag(cmd)
+	t.load, t.read = app.NoPluginsFlag(cmd), app.Read
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		for _, path := range paths {
 			t.fail(t.testPath(cmd.Context(), path))
@@ -122,7 +125,17 @@ func (t *tester) testSuite(ctx context.Context, name string, s suite) error {
 			return fmt.Errorf("%s: error: say which configuration to test, with the config key or --config", name)
 		}
 	}
-	loaded := t.load(ctx, paths, pipelines.Options{Validating: true, LookupEnv: s.lookupEnv})
+	load, role := t.load, engine.Role(s.Role)
+	switch roles := pipelines.ChartRoles(paths); {
+	case roles == nil && role != "":
+		return fmt.Errorf("%s: error: role is only for a configuration that is values of the chart", s.at("role"))
+	case roles == nil:
+	case role == "" && len(roles) == 1, slices.Contains(roles, role):
+		load, role = t.read, cmp.Or(role, roles[0])
+	default:
+		return fmt.Errorf("%s: error: set role to one of %s, which these values install", s.at("role"), roles)
+	}
+	loaded := load(ctx, paths, pipelines.Options{Validating: true, LookupEnv: s.lookupEnv, Chart: role})
 	defer loaded.Close()
 	if loaded.Config == nil {
 		return loaded.Diagnostics.Err()

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
@@ -52,8 +54,8 @@ func (d *decoder) value(n *yamltree.Node, v reflect.Value, key string) {
 	case *time.Duration:
 		*target = d.duration(n, key)
 	case *time.Time:
-		var err error
-		if *target, err = time.Parse(time.RFC3339, n.Text); err != nil {
+		// YAML's own forms, in which a time with no zone is in UTC.
+		if err := (&yaml.Node{Kind: yaml.ScalarNode, Tag: "!!timestamp", Value: n.Text}).Decode(target); err != nil {
 			d.Add(n.At, "%s: expected a time such as 2030-01-01T12:00:00Z", key)
 		}
 	default:

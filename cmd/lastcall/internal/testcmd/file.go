@@ -20,6 +20,7 @@ const noPipeline = "none"
 type suite struct {
 	place
 	Config []string          `key:"config"`
+	Role   string            `key:"role"`
 	Env    map[string]string `key:"env"`
 	Tests  []testCase        `key:"tests"`
 }
@@ -122,6 +123,10 @@ func parse(name string, data []byte) ([]suite, error) {
 			d.Add(document.At, `this is a configuration; a test file has its cases under "tests"`)
 			continue
 		}
+		if what := message(document); what != "" {
+			d.Add(document.At, `this is %s; a test file has its cases under "tests", each with an event such as event: lifecycle-terminate`, what)
+			continue
+		}
 		document.DropEntries(func(key string) bool { return strings.HasPrefix(key, "x-") })
 		d.decode(document, &suites[i], "a test file")
 		count += len(suites[i].Tests)
@@ -138,6 +143,18 @@ func parse(name string, data []byte) ([]suite, error) {
 		}
 	}
 	return suites, d.Err()
+}
+
+// message names a document that came from AWS's queue, and is empty for any other.
+func message(document *yamltree.Node) string {
+	const hookTest = "autoscaling:TEST_NOTIFICATION"
+	switch {
+	case document.Get("Event").Value() == hookTest || strings.Contains(document.Get("Message").Value()+document.Get("Body").Value(), hookTest):
+		return "the message " + hookTest + ", with which Auto Scaling tries a new hook; lastcall deletes it, and runs no pipeline"
+	case document.Get("detail-type").Value()+document.Get("LifecycleTransition").Value()+document.Get("TopicArn").Value() != "":
+		return "a message from AWS"
+	}
+	return ""
 }
 
 func (c *testCase) title() string { return cmp.Or(c.Name, c.Event.Type) }
