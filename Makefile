@@ -11,7 +11,7 @@ PKG ?= ./...
 ARGS ?=
 
 .DEFAULT_GOAL := help
-.PHONY: help build tools test test-nodes lint generate check-generated check-api demo demo-cluster demo-nodes bench soak
+.PHONY: help build tools test test-nodes lint generate check-generated check-api demo demo-cluster playground demo-nodes bench soak
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -49,11 +49,18 @@ check-api: ## Fail if the released Go API is broken
 	$(PINNED) hack/check-api.sh
 
 demo: ## Play a spot interruption on an in-memory cluster; needs only Go
+	@echo 'Compiling the demo. The first time, that downloads and builds its libraries, which takes a few minutes.'
 	go run ./test/demo $(ARGS)
 
 demo-cluster: ## Play it with the real binary on a real control plane
 	@hack/tools.sh cluster imds
 	go run ./test/demo -cluster $(ARGS)
+
+playground: ## Run a local cluster for the tutorial, until it is interrupted
+	@hack/tools.sh cluster
+	@echo 'Compiling and starting the cluster.'
+	@go build -o bin/playground ./test/playground
+	@exec bin/playground bin/kubeconfig
 
 demo-nodes: ## Lose a real node under kubectl drain and under lastcall, and count the failed requests; needs root
 	@hack/tools.sh nodes

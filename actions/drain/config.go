@@ -30,12 +30,13 @@ const (
 )
 
 type config struct {
-	Force             string                `json:"force" default:"hard-deadline" enum:"hard-deadline,any-deadline,never" doc:"Which deadlines may delete a blocked pod: the provider's, also a pipeline's or step's timeout, or none."`
-	Waves             []waveConfig          `json:"waves" doc:"Groups of pods that leave one after another. A pod belongs to the first wave that selects it. Other pods are in the built-in waves: workloads, which is first, and system, which is last. To move one of those, list it by name alone."`
-	Skip              []placement.Selection `json:"skip" doc:"Pods that stay on the node."`
-	WaitFor           []placement.Selection `json:"waitFor" doc:"Pods that may run to completion, up to the last moment that leaves them their grace period."`
-	GracePeriod       *time.Duration        `json:"gracePeriod" doc:"Replaces each pod's own grace period. It is still cut to fit a hard deadline."`
-	ForceUnreadyAfter *time.Duration        `json:"forceUnreadyAfter" doc:"Deletes a pod that its budget blocks once the pod has been unready for this long. If unset, such a pod waits like any other."`
+	Force              string                `json:"force" default:"hard-deadline" enum:"hard-deadline,any-deadline,never" doc:"Which deadlines may delete a blocked pod: the provider's, also a pipeline's or step's timeout, or none."`
+	Waves              []waveConfig          `json:"waves" doc:"Groups of pods that leave one after another. A pod belongs to the first wave that selects it. Other pods are in the built-in waves: workloads, which is first, and system, which is last. To move one of those, list it by name alone."`
+	Skip               []placement.Selection `json:"skip" doc:"Pods that stay on the node."`
+	WaitFor            []placement.Selection `json:"waitFor" doc:"Pods that may run to completion, up to the last moment that leaves them their grace period."`
+	GracePeriod        *time.Duration        `json:"gracePeriod" doc:"Replaces each pod's own grace period. It is still cut to fit a hard deadline."`
+	ForceUnreadyAfter  *time.Duration        `json:"forceUnreadyAfter" doc:"Deletes a pod that its budget blocks once the pod has been unready for this long. If unset, such a pod waits like any other."`
+	IgnoreDoNotDisrupt bool                  `json:"ignoreDoNotDisrupt" default:"false" doc:"Evicts a pod like any other, whatever its do-not-disrupt, do-not-evict or safe-to-evict annotation says."`
 	preparation
 }
 

@@ -23,7 +23,13 @@ const (
 )
 
 // strip keeps only what this package reads, since a controller holds thousands of pods at once.
-func (j job) strip(pod *corev1.Pod) { strip(pod, len(j.pipelineSteps(pod)) > 0) }
+func (j job) strip(pod *corev1.Pod) {
+	if strip(pod, len(j.pipelineSteps(pod)) > 0); j.config.IgnoreDoNotDisrupt {
+		for _, key := range []string{safeToEvict, doNotDisrupt, doNotEvict} {
+			delete(pod.Annotations, key)
+		}
+	}
+}
 
 func strip(pod *corev1.Pod, hasSteps bool) {
 	kept := corev1.Pod{

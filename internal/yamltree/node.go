@@ -104,4 +104,3 @@ func Merge(base, over *Node) *Node {
 	}
 	return merged
 }
-

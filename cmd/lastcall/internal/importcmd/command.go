@@ -19,9 +19,9 @@ import (
 type request struct {
 	files []pipelines.File
 	// template, if set, replaces the webhook's.
-	template *pipelines.File
-	name     string
-	forChart bool
+	template  *pipelines.File
+	name, key string
+	forChart  bool
 }
 
 type result struct {
@@ -39,7 +39,8 @@ func Command(app *cli.App) *cobra.Command {
 		Short: "Translate an installation of aws-node-termination-handler",
 		Long: `Translate an installation of aws-node-termination-handler into a configuration
 that behaves the same. The files are its Helm values, later ones overriding
-earlier ones, or its manifest, with any ConfigMaps that it reads. - is standard input.
+earlier ones, or its manifest, with any ConfigMaps that it reads. The values may be in
+a file of Flux, Argo CD, k3s, Kustomize, helmfile or kOps. - is standard input.
 
 The configuration goes to standard output. What is left for you to do, what was
 not carried over and what differs go to standard error. Secrets in the input
@@ -54,7 +55,8 @@ become references to variables, and are not printed.`,
 	var r request
 	output := cli.OutputFlag(cmd)
 	cmd.Flags().BoolVar(&r.forChart, "helm", false, "print values for lastcall's Helm chart, not a configuration file")
-	cmd.Flags().StringVar(&r.name, "name", "", "the DaemonSet or Deployment to import, if the manifest has several")
+	cmd.Flags().StringVar(&r.name, "name", "", "the DaemonSet, Deployment or release to import, if the input has several")
+	cmd.Flags().StringVar(&r.key, "key", "", "where the handler's values are in a larger file, as in addons.terminationHandler")
 	template := cmd.Flags().String("template", "", "a file with the webhook's template, if the input only points to it")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		if *template != "" {
@@ -97,7 +99,7 @@ func readFile(path string, stdin io.Reader) (file pipelines.File, err error) {
 
 // run translates every installation in the input. Several must agree, as the chart's DaemonSets for Linux and Windows do.
 func (r request) run(ctx context.Context, app *cli.App) (*result, error) {
-	installations, err := read(r.files, r.name)
+	installations, err := read(r.files, r.name, r.key)
 	if err != nil {
 		return nil, err
 	}

@@ -67,8 +67,12 @@ type installation struct {
 	// passed are the variables that mean the same to lastcall.
 	passed             []given
 	accountAnnotations map[string]string
-	notes              []note
-	faults             yamltree.Faults
+	// placement has the pods' nodeSelector, affinity and tolerations, by those names.
+	placement map[string]verbatim
+	// pod and container are the manifest's, if it is one.
+	pod, container *yamltree.Node
+	notes          []note
+	faults         yamltree.Faults
 }
 
 func (in *installation) note(kind noteKind, setting, format string, args ...any) {
@@ -82,6 +86,8 @@ func (in *installation) set(o option, g given) {
 	trimmed := strings.ToLower(strings.TrimSpace(g.value))
 	switch {
 	case g.from != nil:
+	case o.flag != webhookTemplate && unrendered.MatchString(g.value):
+		in.faults.Add(g.at, "%s %s", g.name, renderFirst)
 	case trimmed == "":
 		delete(in.settings, o.flag)
 		return

@@ -12,7 +12,7 @@ import (
 
 const (
 	aboutPods      = "these shape the pods, not what they do; set what you still need in the values of lastcall's chart"
-	noWindows      = "the agent runs only on Linux nodes; a controller with a queue covers Windows nodes too"
+	noWindows      = "for Windows nodes, set agent.windows.enabled in the values of lastcall's chart"
 	noTemplateFile = "the input does not have this file, so the default message is used; give import the ConfigMap that is mounted there, or --template FILE"
 )
 
@@ -49,7 +49,7 @@ func runsHandler(container *yamltree.Node) bool {
 }
 
 func (in *input) fromContainer(name string, pod, container *yamltree.Node) *installation {
-	found := &installation{name: name, settings: map[string]given{}}
+	found := &installation{name: name, settings: map[string]given{}, pod: pod, container: container}
 	account := in.object("ServiceAccount", pod.Get("serviceAccountName").Value())
 	found.accountAnnotations = roleAnnotation(account.Get("metadata", "annotations"))
 	env := environment{}
@@ -72,16 +72,13 @@ func (in *input) fromContainer(name string, pod, container *yamltree.Node) *inst
 		}
 	}
 	if found.changed("webhook-template-file") {
-		in.readTemplateFile(found, pod, container)
+		in.readTemplateFile(found)
 	}
-	if found.mode() == metadataMode {
-		for _, e := range pod.Get("nodeSelector").Entries {
-			if !strings.HasSuffix(e.Key.Text, "kubernetes.io/os") {
-				found.note(notCarried, "nodeSelector", "it chose the nodes that were handled; set agent.nodeSelector in the values of lastcall's chart")
-			} else if e.Value.Value() == "windows" {
-				found.note(notCarried, name, noWindows)
-			}
-		}
+	for _, key := range placementKeys {
+		found.place(key, pod.Get(key))
+	}
+	if found.mode() == metadataMode && slices.ContainsFunc(pod.Get("nodeSelector").Entries, func(e yamltree.Entry) bool { return e.Value.Value() == "windows" }) {
+		found.note(notCarried, name, noWindows)
 	}
 	return found
 }
@@ -181,22 +178,16 @@ func (in *installation) readFlags(words []*yamltree.Node, env environment) {
 }
 
 // readTemplateFile follows the template's path through the pod's mounts to a ConfigMap.
-func (in *input) readTemplateFile(found *installation, pod, container *yamltree.Node) {
+func (in *input) readTemplateFile(found *installation) {
 	file := found.settings["webhook-template-file"]
-	for _, mount := range container.Get("volumeMounts").List() {
-		rest, under := strings.CutPrefix(path.Clean(file.value)+"/", path.Clean(mount.Get("mountPath").Value())+"/")
-		for _, volume := range pod.Get("volumes").List() {
-			configMap := volume.Get("configMap")
-			if !under || configMap.Kind == yamltree.Null || volume.Get("name").Value() != mount.Get("name").Value() {
-				continue
-			}
-			key := path.Join(mount.Get("subPath").Value(), rest)
-			if i := slices.IndexFunc(configMap.Get("items").List(), func(item *yamltree.Node) bool { return item.Get("path").Value() == key }); i >= 0 {
-				key = configMap.Get("items").List()[i].Get("key").Value()
-			}
-			found.settings[webhookTemplate] = in.fromConfigMap(given{name: file.name}, configMap.Get("name").Value(), key)
-			return
+	if volume, mount := found.mountOf(file.value); volume != nil && volume.Get("configMap").Kind != yamltree.Null {
+		configMap := volume.Get("configMap")
+		key := path.Join(mount.Get("subPath").Value(), strings.TrimPrefix(path.Clean(file.value)+"/", path.Clean(mount.Get("mountPath").Value())+"/"))
+		if i := slices.IndexFunc(configMap.Get("items").List(), func(item *yamltree.Node) bool { return item.Get("path").Value() == key }); i >= 0 {
+			key = configMap.Get("items").List()[i].Get("key").Value()
 		}
+		found.settings[webhookTemplate] = in.fromConfigMap(given{name: file.name}, configMap.Get("name").Value(), key)
+		return
 	}
 	delete(found.settings, webhookTemplate)
 	found.note(notCarried, file.name, noTemplateFile)

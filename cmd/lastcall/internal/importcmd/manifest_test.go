@@ -48,7 +48,7 @@ func TestManifests(t *testing.T) {
 			"volumes: [{name: v, configMap: {name: c, items: [{key: message, path: m}]}}]") + configMap, []string{"body:from the map"}},
 		{"a template in the image", daemonSet("args: ["+hook+", --webhook-template-file=/m]", ""), []string{"[NTH]", "--template FILE"}},
 		{"a List with a DaemonSet for Windows too", "{kind: List, items: [" + daemonSet("", "") + ", " + daemonSet("", "nodeSelector: {kubernetes.io/os: windows, pool: a}") + "]}",
-			[]string{"spot: cordon drain\n", "only on Linux", "not-carried nodeSelector"}},
+			[]string{"spot: cordon drain\n", "agent.windows.enabled", "action nodeSelector"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			contains(t, mustImport(t, requestFor(c.manifest)).outline(t), c.want...)

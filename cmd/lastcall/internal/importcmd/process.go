@@ -78,7 +78,7 @@ func (t *translation) carryProcess() {
 func (t *translation) values() chartValues {
 	v := t.process
 	v.Preset, v.StepGroups = "aws", t.config.StepGroups
-	v.Agent = chartRole{DefaultPipelines: new(false), Pipelines: t.config.Pipelines, ServiceAccount: account{t.accountAnnotations}}
+	v.Agent = chartRole{DefaultPipelines: new(false), Pipelines: t.config.Pipelines, ServiceAccount: account{t.accountAnnotations}, Placement: t.placement}
 	if t.mode() == queueMode {
 		v.Agent, v.Controller = chartRole{Enabled: new(false)}, v.Agent
 		v.Controller.Sources = t.config.Sources

@@ -20,14 +20,22 @@ var helmHeading = regexp.MustCompile(`(?m)^(USER-SUPPLIED|COMPUTED) VALUES: *$`)
 // input is what the files hold: Helm values in the order given, and Kubernetes objects.
 type input struct {
 	values, objects []*yamltree.Node
+	// name, if set, picks a workload or a release, and key the path to the values in a larger file.
+	name, key string
+	// releases names those of the old chart, and otherCharts the charts of the rest.
+	releases, otherCharts []string
+	kops                  bool
 }
 
-// read finds the installations in the files. A name, if given, picks one workload.
-func read(files []pipelines.File, name string) ([]*installation, error) {
-	var in input
+// read finds the installations in the files.
+func read(files []pipelines.File, name, key string) ([]*installation, error) {
+	in := input{name: name, key: key}
 	for _, file := range files {
 		text := helmHeading.ReplaceAllString(yamltree.PlainText(file.Data), "")
 		documents, faults, _ := yamltree.Parse(file.Name, []byte(text))
+		if len(faults) > 0 && unrendered.MatchString(text) && !onlyInWebhookTemplate(text) || terraform.MatchString(text) {
+			return nil, fmt.Errorf("%s %s", file.Name, renderFirst)
+		}
 		if len(bytes.TrimSpace(file.Data)) == 0 {
 			// More likely a command that failed ahead of a pipe than a wish for the defaults.
 			faults.Add(yamltree.Position{File: file.Name}, "the file is empty; for the chart's default values, write {}")
@@ -42,14 +50,21 @@ func read(files []pipelines.File, name string) ([]*installation, error) {
 			return nil, err
 		}
 	}
+	if len(in.releases) > 0 {
+		name = ""
+	}
 	found, err := in.workloads(name)
-	switch {
+	switch releases := slices.Compact(slices.Sorted(slices.Values(in.releases))); {
+	case len(releases) > 1:
+		return nil, fmt.Errorf("the input has several releases of the handler (%s): import each with --name", strings.Join(releases, ", "))
 	case err != nil:
 		return nil, err
 	case len(found) > 0 && slices.ContainsFunc(in.values, func(n *yamltree.Node) bool { return len(n.Entries) > 0 }):
 		return nil, errors.New("the input has both Helm values and a manifest of the handler: give one or the other")
 	case len(found) == 0 && len(in.values) > 0:
 		return []*installation{in.fromValues()}, nil
+	case len(found) == 0 && len(in.otherCharts) > 0:
+		return nil, fmt.Errorf("the input has no release of %s, only of %s; if one is that chart under another name, give --name with the release's", oldName, strings.Join(in.otherCharts, ", "))
 	case len(found) == 0:
 		return nil, fmt.Errorf("the manifest has no DaemonSet, Deployment or Pod that runs %s", oldName)
 	}
@@ -64,20 +79,21 @@ func (in *input) add(document *yamltree.Node, faults *yamltree.Faults) {
 		for _, item := range document.Get("items").List() {
 			in.add(item, faults)
 		}
-	case kind == "HelmRelease":
-		if document.Get("spec", "valuesFrom").Kind != yamltree.Null {
-			faults.Add(document.At, "this HelmRelease has valuesFrom: import the output of helm get values instead")
+	case in.key != "":
+		if values := document.Get(strings.Split(in.key, ".")...); values.Kind == yamltree.Mapping {
+			in.values = append(in.values, values)
+		} else if kind != "" {
+			in.objects = append(in.objects, document)
+		} else {
+			faults.Add(document.At, "there are no values under the key %s", in.key)
 		}
-		in.values = append(in.values, document.Get("spec", "values"))
+	case in.addWrapped(document, faults):
 	case kind != "":
 		in.objects = append(in.objects, document)
-	case yamltree.Find(document.Entries, oldName) != nil:
-		// The values of a chart that has the handler's as a dependency.
-		in.values = append(in.values, document.Get(oldName))
 	case document.Get("pipelines").Kind != yamltree.Null || document.Get("sources").Kind != yamltree.Null:
 		faults.Add(document.At, "this is a lastcall configuration already")
 	default:
-		in.values = append(in.values, document)
+		in.values = append(in.values, nested(document, faults))
 	}
 }
 

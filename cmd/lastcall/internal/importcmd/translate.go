@@ -31,6 +31,7 @@ func translate(in *installation, forChart bool) (*translation, error) {
 		t.metadataPipelines()
 	}
 	t.carryProcess()
+	t.carryPod()
 	if err := in.faults.Err(); err != nil {
 		return nil, err
 	}
@@ -181,9 +182,9 @@ func (t *translation) taint(event engine.EventType) []step {
 }
 
 func (t *translation) drain() step {
-	with := settings{Force: "never", PodEvents: t.on("emit-kubernetes-events")}
+	with := settings{Force: "never", IgnoreDoNotDisrupt: true, PodEvents: t.on("emit-kubernetes-events")}
 	t.note(differs, "drain", "force: never keeps to every budget, as before, so a blocked pod dies with the machine; remove it to have such a pod stopped in time. "+
-		"Pods marked safe-to-evict: \"false\" or do-not-disrupt now count as blocked too")
+		"ignoreDoNotDisrupt evicts pods that are marked safe-to-evict: \"false\" or do-not-disrupt, as before")
 	if grace := t.number("pod-termination-grace-period"); grace >= 0 {
 		if with.GracePeriod = seconds(max(grace, 1)); grace == 0 {
 			t.note(differs, t.called("pod-termination-grace-period"), "pods get 1s, since with none they would be forgotten before they have stopped")

@@ -36,7 +36,9 @@ func (in *input) fromValues() *installation {
 	}
 	found := &installation{helm: true, settings: map[string]given{}}
 	found.accountAnnotations = roleAnnotation(values.Get("serviceAccount", "annotations"))
-	found.readKeys(values)
+	if found.readKeys(values); in.kops {
+		found.note(differs, "kOps", "its defaults differ between its versions, and a recent one's are assumed; for the exact settings, import the running DaemonSet or Deployment")
+	}
 
 	if name := values.Get("webhookURLSecretName").Value(); name != "" {
 		found.settings["webhook-url"] = given{name: "webhookURLSecretName", from: &valueFrom{Secret: &keyRef{name, "webhookurl"}}}
@@ -86,10 +88,18 @@ func (in *installation) readKeys(values *yamltree.Node) {
 			unknown++
 		}
 	}
-	if len(pod) > 0 {
+	taken := in.placeByValues(values)
+	if pod = slices.DeleteFunc(pod, func(key string) bool { return slices.Contains(taken, key) }); len(pod) > 0 {
 		in.note(notCarried, strings.Join(pod, ", "), aboutPods)
 	}
-	if unknown > 0 && unknown == len(values.Entries) {
-		in.faults.Add(values.At, "nothing here is a value of the %s chart; %s: %s", oldName, in.notes[0].Setting, in.notes[0].Message)
+	if unknown > 0 && !slices.ContainsFunc(values.Entries, func(e yamltree.Entry) bool { return isValue(e.Key.Text) }) {
+		last := in.notes[len(in.notes)-1]
+		in.faults.Add(values.At, "nothing here is a value of the %s chart; if they are under a key, name it with --key; %s: %s", oldName, last.Setting, last.Message)
 	}
+}
+
+// isValue reports whether the old chart has a key, apart from those that every chart may be given.
+func isValue(key string) bool {
+	_, known := lookup(byHelm, key)
+	return known || credentialKeys[key] != "" || slices.Contains(podKeys, key) || slices.Contains(otherKeys, key) && key != "global" && key != "enabled"
 }

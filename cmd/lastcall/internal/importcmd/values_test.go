@@ -65,7 +65,7 @@ func TestHelmValues(t *testing.T) {
 		{"flags and variables", q + "dryRun: true\njsonLogging: true\nlogLevel: DEBUG\nawsRegion: eu-west-1\nawsSecretAccessKey: hunter2\nawsEndpoint: http://u:hunter2@127.0.0.1", []string{
 			"--dry-run", "--log-format json", "--log-level debug", "AWS_REGION: set this variable to eu-west-1", "action AWS_SECRET_ACCESS_KEY", "action AWS_ENDPOINT_URL",
 		}},
-		{"pods", "replicas: 2\nresources: {limits: {cpu: 1}}\ntolerations: []\ntargetNodeOs: linux windows", []string{"not-carried replicas, resources, targetNodeOs:", "only on Linux"}},
+		{"pods", "replicas: 2\nresources: {limits: {cpu: 1}}\ntolerations: []\ntargetNodeOs: linux windows", []string{"not-carried replicas, resources, targetNodeOs:", "agent.windows.enabled"}},
 		{"unknown values", "taintNode: true\ncordonOnyl: true\nextraEnv: [{name: MINE, value: hunter2}]", []string{"did you mean cordonOnly", "not-carried MINE"}},
 		{"a dependency's values", oldName + ": {cordonOnly: true}\nother: {}", []string{"spot: cordon\n"}},
 		{"a HelmRelease", "kind: HelmRelease\nspec: {values: {cordonOnly: true}}", []string{"spot: cordon\n"}},
