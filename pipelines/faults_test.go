@@ -152,7 +152,7 @@ func TestDoubtfulPipelinesGetAWarning(t *testing.T) {
 		{"unhandled", "sources: {gce: }\n" + head + tail, []string{`f:1:11: warning: no pipeline handles scheduled-maintenance, lifecycle-terminate`}},
 		{"may prevent the drain", withSteps("{uses: wait}", drain), []string{`f:5:8: warning: if the step "wait" fails`}},
 		{"meant as a gate", withSteps("{uses: wait, continueOnError: false}", drain), nil},
-		{"waits where there is time", "pipelines: {name: p, events: lifecycle-terminate, steps: [{uses: wait}, {uses: drain}]}", nil},
+		{"waits where there is time", "pipelines: {name: p, events: lifecycle-terminate, steps: [{uses: wait}, {uses: drain}]}", []string{"…no step completes the hook"}},
 		{
 			"plugin that may be down",
 			kafka + "pipelines: {name: p, events: lifecycle-terminate, steps: [{uses: kafka/move}, {uses: drain}]}",

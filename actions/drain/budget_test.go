@@ -27,7 +27,10 @@ func TestForcedPodNamesItsBudgetInLogEventAndSpan(t *testing.T) {
 		r.AddBudget("api", 0)
 
 		got := r.wantFate(r.drain(""), "api-0", fateForced)
-		if want := (podOutput{"default", "api-0", fateForced, "budget default/api", 87, 30, 30, false, ""}); got != want {
+		if want := (podOutput{
+			Namespace: "default", Name: "api-0", Workload: got.Workload, Fate: fateForced, BlockedBy: "budget default/api", BlockedSeconds: 87,
+			GraceSeconds: 30, WantedGraceSeconds: 30, SignalledAfterSeconds: 87, StopSeconds: got.StopSeconds,
+		}); got != want || got.Workload == "" || got.StopSeconds == 0 {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 		wantText(t, log.String(), "default/api-0", "budget default/api")

@@ -74,7 +74,7 @@ func (f *forecast) expect(ctx context.Context, start time.Time) {
 // forRisk has each pod that would not stay on the node in any case.
 func (f *forecast) forRisk(l *listing, start time.Time) []deps.PodForecast {
 	all := make([]deps.PodForecast, 0, f.Pods)
-	end := cmp.Or(f.job.deadlines().Hard, never)
+	end := cmp.Or(f.job.deadlines().Hard, farFuture)
 	add := func(p podForecast, skipped bool) {
 		pod := p.object
 		if boundToNode(pod) || !placement.Active(pod) || placement.Own(f.job.deps, pod) {
@@ -83,7 +83,7 @@ func (f *forecast) forRisk(l *listing, start time.Time) []deps.PodForecast {
 		w, past, stop := kube.WorkloadOf(pod), l.timing(pod), f.job.stopOf(pod)
 		out := deps.PodForecast{
 			Pod: pod, Workload: w, Ready: l.workloads[w].ready, Skipped: skipped, Left: !skipped && p.signalled.IsZero() && !f.Dead,
-			Unserving: cmp.Or(p.unserving, end).Sub(start), Replaced: never.Sub(start), Startup: past.Replacement,
+			Unserving: cmp.Or(p.unserving, end).Sub(start), Replaced: farFuture.Sub(start), Startup: past.Replacement,
 			InService: p.member.serves(), Forced: p.Forced, Grace: p.given, Steps: p.steps,
 		}
 		if !p.signalled.IsZero() && replaceable(pod) {

@@ -83,8 +83,8 @@ type podForecast struct {
 	unserving, signalled time.Time
 }
 
-// never is later than any deadline.
-var never = time.Unix(1<<40, 0)
+// farFuture is later than any deadline.
+var farFuture = time.Unix(1<<40, 0)
 
 func newForecast(j job, s survey, budgets budgetIndex, timing func(*corev1.Pod) deps.Timing) *forecast {
 	node := j.nodeState()
@@ -140,7 +140,7 @@ func (f *forecast) playPod(ctx context.Context, pod *corev1.Pod, wave int, opene
 	stop.settling = settleTime(settle, p.member)
 	stepsBy := s.stepsBy(wave, stop, opened)
 	asked := timeutil.Earlier(opened.Add(past.Steps), stepsBy)
-	if p.steps = cmp.Or(stepsBy, never).Sub(opened); past.Steps == 0 {
+	if p.steps = cmp.Or(stepsBy, farFuture).Sub(opened); past.Steps == 0 {
 		asked = f.playSteps(ctx, &p, pod, opened, stepsBy)
 	}
 	if p.WaitFor = !f.Dead && f.job.rules.waitsFor(pod); p.WaitFor {
@@ -230,7 +230,7 @@ func (f *forecast) replace(p *podForecast, takes time.Duration, debited *budget)
 	if !replaceable(p.object) {
 		return
 	}
-	at := never
+	at := farFuture
 	if takes > 0 {
 		at = p.signalled.Add(takes)
 	}
@@ -253,11 +253,11 @@ func (f *forecast) debit(p *podForecast, by time.Time) (allowed time.Time, debit
 		debits := f.debits[b]
 		slices.SortFunc(debits, time.Time.Compare)
 		if len(debits) < b.allowed {
-			f.debits[b] = append(debits, never)
+			f.debits[b] = append(debits, farFuture)
 			return allowed, b
 		}
-		if len(debits) > 0 && debits[0].Before(cmp.Or(by, never)) {
-			f.debits[b] = append(debits[1:], never)
+		if len(debits) > 0 && debits[0].Before(cmp.Or(by, farFuture)) {
+			f.debits[b] = append(debits[1:], farFuture)
 			return debits[0], b
 		}
 	}

@@ -60,7 +60,7 @@ func TestPlanForetellsTheDrainAndWritesNothing(t *testing.T) {
 			},
 			Blocked: []string{"default/api-1"}, Budgets: []string{"default/api"}, Cut: []string{"default/web"}, Down: []string{"default/api"},
 		}
-		if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(forecast{})); diff != "" {
+		if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(forecast{}, podForecast{})); diff != "" {
 			t.Error(diff)
 		}
 		wantText(t, plan, "Evict 4 pods in 2 waves", "Wave system, 1 pod: kube-system/dns", "would be forced", "cut from 300s to 88s", "would go down: default/api")

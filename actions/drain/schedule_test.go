@@ -162,6 +162,15 @@ func TestAnnotationHoldsAPodUntilTenMinutesRemain(t *testing.T) {
 	}
 }
 
+func TestIgnoredAnnotationHoldsNoPod(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.deadlines(time.Hour, never)
+		pod := r.pod("job", pinned)
+		r.wantFate(r.drain(`{"force": "never", "ignoreDoNotDisrupt": true}`), "job", fateEvicted)
+		r.wantSignalled(pod, 0, 30*sec)
+	})
+}
+
 func TestRemovingTheAnnotationFreesThePod(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.deadlines(time.Hour, never)

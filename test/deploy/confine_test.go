@@ -35,7 +35,7 @@ agent:
 	lab.Check(t, err)
 	lab.Eventually(t, "the policy to take effect", func() bool { return apierrors.IsForbidden(patch(t, agent.Nodes(), other.Name, cordon)) })
 
-	pods := agent.Pods(l.Namespace)
+	pods, terminations := agent.Pods(l.Namespace), kube.Objects[map[string]any]{Client: agent, Path: "/apis/lastcall.dev/v1/terminations"}
 	placeholder := func(node *corev1.Node, edit func(*corev1.Pod)) *corev1.Pod {
 		return lab.NewPod(lab.PodSpec{Namespace: l.Namespace, Labels: map[string]string{"lastcall.dev/placeholder": string(node.UID)}, Edit: func(p *corev1.Pod) {
 			p.Annotations = map[string]string{"lastcall.dev/placeholder-node": node.Name}
@@ -58,7 +58,10 @@ agent:
 			"delete a pod":         pods.Delete(t.Context(), target.Name, metav1.DeleteOptions{}),
 			"create a placeholder": create(placeholder(node, func(*corev1.Pod) {})),
 			"delete a placeholder": pods.Delete(t.Context(), theirs.Name, metav1.DeleteOptions{}),
-			"delete the Node":      agent.Nodes().Delete(t.Context(), node.Name, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}),
+			"write a Termination": terminations.Patch(t.Context(), node.Name, types.ApplyPatchType, &map[string]any{
+				"apiVersion": "lastcall.dev/v1", "kind": "Termination", "metadata": map[string]any{"name": node.Name}, "spec": map[string]any{"node": node.Name},
+			}),
+			"delete the Node": agent.Nodes().Delete(t.Context(), node.Name, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}),
 		} {
 			if node == own && err != nil || node == other && !apierrors.IsForbidden(err) {
 				t.Errorf("%s, on its own node: %t: %v", what, node == own, err)

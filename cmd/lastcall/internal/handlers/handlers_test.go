@@ -114,8 +114,8 @@ pipelines:
 
 func TestRunArgumentsAreReadPastFlagsThatDoNotMatter(t *testing.T) {
 	for line, want := range map[string]*RunArgs{
-		"/usr/local/bin/lastcall run --listen :9746 -c /a --config=/b --dry-run": {Config: []string{"/a", "/b"}, DryRun: true},
-		"run --log-format=json --lease-name ours":                                {Lease: "ours"},
+		"/usr/local/bin/lastcall run --listen :9746 -c /a --config=/b --dry-run": {Config: []string{"/a", "/b"}, Listen: ":9746", DryRun: true},
+		"run --log-format=json --lease-name ours":                                {Lease: "ours", Listen: ":9746"},
 		"sh -c run":       nil,
 		"lastcall doctor": nil,
 	} {

@@ -120,6 +120,13 @@ func TestPlanSaysWhetherItFitsAndWhy(t *testing.T) {
 			pipelines: spot(`{uses: cordon}, {uses: drain, if: 'steps.cordon.outcome != "success"'}`),
 			fits:      true, want: []string{"skipped: its condition is false"},
 		},
+		"a forced pod sets off the step that pages": {
+			pipelines: spot(`{uses: drain}, {name: page, uses: wait, with: {duration: "{{ .steps.drain.outputs.total }}s"}, if: 'steps.drain.outputs.pods.exists(p, p.fate == "forced")'}`),
+			fill: func(c *kubetest.Cluster) {
+				c.AddPod("a", "db", kubetest.Annotated("karpenter.sh/do-not-disrupt", "true"))
+			},
+			want: []string{"would be forced", "Wait for 2s"},
+		},
 		"a later step reads outputs": {
 			pipelines: spot(`{uses: drain}, {uses: blab, with: {token: "left-{{ .steps.drain.outputs.left }}"}, if: 'steps.drain.outputs.left == 0'}`),
 			fits:      true,
