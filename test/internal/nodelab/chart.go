@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -28,6 +29,33 @@ var cloudEnv = []string{
 // Install installs or upgrades the chart, and waits until its pods are ready. To the
 // values it adds only the image, and an environment of NAME=value entries.
 func (c *Cluster) Install(ctx context.Context, values string, env ...string) error {
+	return c.install(ctx, lab.Root(), tag, values, env)
+}
+
+// InstallReleased is [Cluster.Install] for the released commit's chart and program, which it builds and gives to the nodes.
+func (c *Cluster) InstallReleased(ctx context.Context, values string, nodes ...*Node) error {
+	const released = "released"
+	checkout := filepath.Join(c.dir, released)
+	build := exec.CommandContext(ctx, "sh", "-ec", `mkdir -p "$1"; hack/released.sh "$1"; cd "$1"; CGO_ENABLED=0 go build -buildvcs=false -ldflags='-s -w' -o lastcall ./cmd/lastcall`, "sh", checkout)
+	build.Dir = lab.Root()
+	if output, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("building the released commit, whose modules must have been downloaded: %w\n%s", err, output)
+	}
+	if err := c.addImage(registry+"lastcall:"+released, "/lastcall", map[string]string{"lastcall": filepath.Join(checkout, "lastcall")}, nodes); err != nil {
+		return err
+	}
+	return c.install(ctx, checkout, released, values, nil)
+}
+
+// Rollback returns to the chart's revision before this one.
+func (c *Cluster) Rollback(ctx context.Context) error {
+	if err := c.helm(ctx, "", "rollback", "lastcall"); err != nil {
+		return err
+	}
+	return c.WaitForHandlers(ctx)
+}
+
+func (c *Cluster) install(ctx context.Context, checkout, tag, values string, env []string) error {
 	var variables []corev1.EnvVar
 	for _, entry := range slices.Concat(cloudEnv, env) {
 		name, value, _ := strings.Cut(entry, "=")
@@ -38,7 +66,7 @@ func (c *Cluster) Install(ctx context.Context, values string, env ...string) err
 	if err != nil {
 		return err
 	}
-	err = c.helm(ctx, values, "upgrade", "--install", "--reset-values", "lastcall", filepath.Join(lab.Root(), "deploy", "chart"), "--values=-",
+	err = c.helm(ctx, values, "upgrade", "--install", "--reset-values", "lastcall", filepath.Join(checkout, "deploy", "chart"), "--values=-",
 		"--set=image.repository="+registry+"lastcall", "--set-string=image.tag="+tag, "--set-json=env="+string(encoded))
 	if err != nil {
 		return err
