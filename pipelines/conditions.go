@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -19,6 +20,8 @@ type view struct {
 	// ahead has this step and those after it, which have no result yet.
 	ahead      []string
 	background bool
+	// trusted is for the conditions of a default pipeline, which need no checking.
+	trusted bool
 	// pod says that the step stands under eachPod, or may.
 	pod bool
 	// nest compiles the steps that a setting holds, and returns their names. It is nil where there can be none.
@@ -71,6 +74,17 @@ func expression[T bool | string](o object, key string, v *view,
 	// Conditions that a variable or Helm switches on and off arrive in YAML's spellings.
 	if word := strings.ToLower(source); word == "true" || word == "false" {
 		source = word
+	}
+	if v.trusted {
+		// Setting up CEL costs an agent several MiB, which one on the defaults then spends only when it has to.
+		compiled := sync.OnceValues(func() (*expr.Expression[T], error) { return compile(source, expr.Steps{}) })
+		return func(scope engine.Scope) (none T, _ error) {
+			e, err := compiled()
+			if err != nil {
+				return none, err
+			}
+			return e.Eval(scope)
+		}
 	}
 	compiled, err := compile(source, v.steps)
 	if err == nil {

@@ -78,7 +78,7 @@ func (l *loader) load(ctx context.Context, files []File) (*Config, Diagnostics) 
 	l.loadActions()
 	var own []*pipeline
 	for _, n := range l.pipelines {
-		if p := l.pipeline(ctx, n); p != nil {
+		if p := l.pipeline(ctx, n, false); p != nil {
 			own = append(own, p)
 		}
 	}

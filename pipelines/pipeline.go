@@ -25,7 +25,7 @@ type pipeline struct {
 	vagueEvents bool
 }
 
-func (l *loader) pipeline(ctx context.Context, n *node) *pipeline {
+func (l *loader) pipeline(ctx context.Context, n *node, shipped bool) *pipeline {
 	if n.Kind == yamltree.Mapping && len(n.Entries) > 0 && yamltree.Find(n.Entries, "name") == nil && yamltree.Find(n.Entries[0].Value.Entries, "steps") != nil {
 		l.errorf(n.At, `pipelines are a list: start each with "- name: %s"`, n.Entries[0].Key.Text)
 		return nil
@@ -36,7 +36,7 @@ func (l *loader) pipeline(ctx context.Context, n *node) *pipeline {
 	}
 	o.require("a pipeline")
 	// A pipeline is chosen, and takes its slot, before any step has run.
-	noSteps := &view{steps: expr.Steps{}}
+	noSteps := &view{steps: expr.Steps{}, trusted: shipped}
 	p := &pipeline{source: o, Pipeline: &engine.Pipeline{
 		Name:        o.name("name"),
 		If:          expression(o, "if", noSteps, expr.Condition),

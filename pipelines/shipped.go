@@ -109,7 +109,7 @@ func (l *loader) defaultPipelines(ctx context.Context, own []*pipeline) (all []*
 			*finally.Get("finally").Get("include") = *l.defaults.Value.Get("finally")
 			n.Entries = append(n.Entries, finally.Entries...)
 		}
-		all = append(all, l.pipeline(ctx, n))
+		all = append(all, l.pipeline(ctx, n, true))
 	}
 	return all
 }

@@ -46,9 +46,9 @@ func withRig(t *testing.T, test func(*rig)) {
 }
 
 // after checks the events that stand some minutes later.
-func (r *rig) after(minutes time.Duration, want string) {
+func (r *rig) after(minutes int, want string) {
 	r.Helper()
-	time.Sleep(minutes * time.Minute)
+	time.Sleep(time.Duration(minutes) * time.Minute)
 	var got []string
 	for i := range 11 {
 		live, _ := r.sink.Live(fmt.Sprint("i-", i), engine.NodeCondition)

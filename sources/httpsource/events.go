@@ -58,7 +58,8 @@ func (s *source) record(ctx context.Context, n notice) (string, *refusal) {
 	if refused != nil {
 		return "", refused
 	}
-	result, err := engine.ReportKind("withdrawn"), error(nil)
+	var err error
+	result := engine.ReportKind("withdrawn")
 	if n.Withdrawn {
 		err = s.deps.Notices.Withdraw(ctx, n.Node, event, n.takesBack, !n.final)
 	} else {

@@ -364,7 +364,7 @@ func TestRiskPredictsWhatANoticeDoesAndItsAdviceMakesWorkloadsSafe(t *testing.T)
 // It measures, and so is no part of a short run.
 func TestPlanExpectsTheTimeThatADrainThenTakes(t *testing.T) {
 	skipIfShort(t)
-	stopsIn := func(seconds time.Duration) lab.PodSpec { return lab.PodSpec{StopTime: seconds * time.Second} }
+	stopsIn := func(seconds int) lab.PodSpec { return lab.PodSpec{StopTime: time.Duration(seconds) * time.Second} }
 	for _, k := range []kind{
 		{name: "quick", replicas: 3},
 		{name: "slow-stop", replicas: 2, spread: true, service: true, pod: stopsIn(12)},

@@ -65,13 +65,14 @@ func TestUpgradeAndRollbackInMidDrainLoseNothing(t *testing.T) {
 		}
 	}
 
+	// The released drain, which takes it from here, does not settle pods.
+	r.wantNoFailure(stop())
 	r.kubectl("", "delete", "pdb", app.Name)
 	r.awaitOutcome(first, engine.Success)
 	lab.Check(t, app.WaitReady(t.Context(), first))
 	schedule(10 * time.Minute)
 	lab.Eventually(t, "the maintenance to be prepared", func() bool { return !maintenance().Progress.Finished.IsZero() })
 	lab.Check(t, app.WaitReady(t.Context(), first, second))
-	r.wantNoFailure(stop())
 	if run := maintenance(); run.ID != waiting.ID || run.Progress.Outcome != engine.Success || len(webhook.Calls()) != 2 {
 		t.Errorf("%d webhooks, and the maintenance is %+v", len(webhook.Calls()), run)
 	}

@@ -182,8 +182,8 @@ func (cp *ControlPlane) startAPIServer(ctx context.Context, etcd string, opts Co
 	}
 	var env []string
 	if opts.NodesReachAt != "" {
-		// It calls webhooks through their Services, which are in the private network.
-		env = []string{"NO_PROXY=.svc," + loopback}
+		// It calls webhooks and pods, which are in the private network.
+		env = []string{"NO_PROXY=.svc,10.0.0.0/8," + loopback}
 		names = append(names, opts.NodesReachAt, apiServiceAddress)
 		network = []string{"--bind-address=0.0.0.0", "--advertise-address=" + opts.NodesReachAt}
 	}
