@@ -142,7 +142,8 @@ agent:
 		return lines
 	}
 	common := []string{"events [create]", "nodes [get list patch watch]", "poddisruptionbudgets.policy [get list watch]", "pods/eviction [create]",
-		"pods/status [patch]", "poddisruptionbudgets.policy/status [patch]", "services [get]", "endpointslices.discovery.k8s.io [list watch]"}
+		"pods/status [patch]", "poddisruptionbudgets.policy/status [patch]", "services [get]", "endpointslices.discovery.k8s.io [list watch]",
+		"terminations.lastcall.dev [create delete get list patch]"}
 	lease := installed.get(t, "Deployment", "controller").Metadata.Name
 	for _, test := range []struct {
 		role, namespace string
