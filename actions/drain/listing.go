@@ -62,7 +62,8 @@ func Forecaster(d *deps.Deps) deps.Forecaster {
 }
 
 func listAll[T any](ctx context.Context, what string, resource kube.Resource[T], options metav1.ListOptions, visit func(*T)) error {
-	options.Limit = 500
+	// Each page costs the API server time in proportion to the whole list, so there are few.
+	options.Limit = 5000
 	if _, err := resource.Each(ctx, options, visit); err != nil {
 		return fmt.Errorf("listing the cluster's %s: %w", what, err)
 	}

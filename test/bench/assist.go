@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"slices"
 	"time"
 
@@ -22,6 +23,12 @@ func assistedStorm(s storm, what, unit string) measure {
 	return m
 }
 
+// flowSchema is the chart's.
+const flowSchema = `{"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": "FlowSchema", "metadata": {"name": "lastcall"}, "spec": {
+	"priorityLevelConfiguration": {"name": "workload-high"}, "matchingPrecedence": 1000, "distinguisherMethod": {"type": "ByUser"}, "rules": [{
+		"subjects": [{"kind": "User", "user": {"name": %q}}],
+		"resourceRules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"], "clusterScope": true, "namespaces": ["*"]}]}]}}`
+
 // startWebhook returns once the API server calls it. An empty namespace stands for all.
 func (b *bench) startWebhook(ctx context.Context, cp *lab.ControlPlane, namespace string) (*lab.Handler, error) {
 	address, err := lab.FreeAddr()
@@ -30,6 +37,9 @@ func (b *bench) startWebhook(ctx context.Context, cp *lab.ControlPlane, namespac
 	}
 	user, err := cp.NewUser(ctx)
 	if err = errors.Join(err, cp.AddEvictionWebhook(ctx, "lastcall", address, namespace)); err != nil {
+		return nil, err
+	}
+	if _, err := cp.Kubectl(ctx, fmt.Sprintf(flowSchema, user.Name), "create", "--filename=-"); err != nil {
 		return nil, err
 	}
 	h, err := lab.StartHandler(ctx, lab.HandlerOptions{Binary: b.binary, Kubeconfig: user.Kubeconfig, Config: fmt.Sprintf("sources: {nodeRemoval: {listen: %q}}", address)})
@@ -124,6 +134,7 @@ func (b *bench) assistedStorm(ctx context.Context, contender string, kind storm)
 	server, err := s.Metrics(ctx)
 	b.results.add(assistedStorm(kind, "calls that failed open", "calls"), contender,
 		metrics.Sum("lastcall_evictions_reviewed_total", "answer", "error")+server.Sum("apiserver_admission_webhook_fail_open_count"))
+	log.Printf("the webhook gave up on %.0f calls", metrics.Sum("lastcall_evictions_reviewed_total", "answer", "error"))
 	b.results.add(assistedStorm(kind, "peak resident", "MiB"), contender, mebibytes(usage.PeakRSS))
 	return err
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -26,7 +27,7 @@ func servePlugin() {
 		Name: "gce", Summary: "Waits for a preemption.", Role: sdk.Agent, Events: []sdk.EventType{sdk.SpotInterruption},
 		Watch: func(ctx context.Context, w *sdk.Watcher, _ sdk.None) error {
 			w.Report(nil, nil)
-			request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+os.Getenv("HOST")+"/computeMetadata/v1/"+gce.PreemptedKey+"?wait_for_change=true", nil)
+			request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+os.Getenv("HOST")+"/computeMetadata/v1/instance/"+gce.PreemptedKey+"?wait_for_change=true", nil)
 			if err != nil {
 				return err
 			}
@@ -37,7 +38,7 @@ func servePlugin() {
 			}
 			defer func() { _ = response.Body.Close() }()
 			if value, err := io.ReadAll(response.Body); string(value) != "TRUE" {
-				return fmt.Errorf("got %q, %w", value, err)
+				return errors.Join(fmt.Errorf("got %q", value), err)
 			}
 			w.Report([]sdk.Notice{{Type: sdk.SpotInterruption, Deadline: time.Now().Add(30 * time.Second)}}, nil)
 			<-ctx.Done()

@@ -24,7 +24,7 @@ func riskOver(nodes int, what, unit string) measure {
 // riskSizes are a fifth of the fleet, and all of it.
 func riskSizes(fleet int) []int { return []int{max(fleet/5, 1), fleet} }
 
-// risk fills one cluster in two stages. Its floor lists the same objects, one kind after another, and keeps none.
+// risk fills one cluster in two stages. Its floor lists the same objects in pages of the same size, one kind after another, and keeps none.
 func (b *bench) risk(ctx context.Context) error {
 	cp, err := lab.StartControlPlane(ctx, lab.ControlPlaneOptions{History: true})
 	if err != nil {
@@ -92,7 +92,7 @@ func fillTen(ctx context.Context, cp *lab.ControlPlane, index int) error {
 }
 
 func listCluster(ctx context.Context, cp *lab.ControlPlane) error {
-	page := metav1.ListOptions{Limit: 500}
+	page := metav1.ListOptions{Limit: 5000}
 	_, nodesErr := cp.Client.Nodes().Each(ctx, page, func(*corev1.Node) {})
 	_, podsErr := cp.Client.Pods("").Each(ctx, page, func(*corev1.Pod) {})
 	_, budgetsErr := cp.Client.Budgets("").Each(ctx, page, func(*policyv1.PodDisruptionBudget) {})
@@ -108,11 +108,13 @@ func (b *bench) riskTrial(ctx context.Context, cp *lab.ControlPlane, nodes int) 
 	}
 	defer p.Kill()
 	var peak int64
+	var cpu time.Duration
 	for !p.Exited() && err == nil {
 		usage, _ := p.Usage() // it fails once the process has ended
-		peak, err = max(peak, usage.PeakRSS), sleepUntil(ctx, time.Now().Add(20*time.Millisecond))
+		peak, cpu, err = max(peak, usage.PeakRSS), max(cpu, usage.CPU), sleepUntil(ctx, time.Now().Add(20*time.Millisecond))
 	}
 	b.results.add(riskOver(nodes, "time", "s"), lastcall, time.Since(began).Seconds())
+	b.results.add(riskOver(nodes, "CPU", "s"), lastcall, cpu.Seconds())
 	b.results.add(riskOver(nodes, "peak resident", "MiB"), lastcall, mebibytes(peak))
 	if want := fmt.Sprintf("%d forced, %d safe", nodes, 2*nodes); !strings.Contains(p.Stdout(), want) {
 		return errors.Join(err, fmt.Errorf("risk does not say %q: %s", want, p.Logs()[max(len(p.Logs())-1000, 0):]))

@@ -34,9 +34,10 @@ func TestAlertsAndDashboardUseSeriesThatExist(t *testing.T) {
 
 	// A controller that has handled a notice and seen junk has every series.
 	l, cloud := lab.New(t), standin.New()
-	node, queue := l.Node(lab.NodeSpec{}), cloud.AddQueue("lastcall", standin.QueueOptions{})
-	l.Pod(lab.PodSpec{Node: l.Node(lab.NodeSpec{Labels: map[string]string{"risky": l.Namespace}}).Name, Owner: lab.Bare})
-	h := l.Run(lab.HandlerOptions{Args: []string{"--risk-interval=1s", "--risk-selector=risky=" + l.Namespace}, Config: "sources: {sqs: {queueURL: '" + queue.URL + "', nodeSelector: kubernetes.io/hostname=" + node.Name + "}}", Env: standin.Env(serve(t, cloud))})
+	ours, selector := lab.NodeSpec{Labels: map[string]string{"test": l.Namespace}}, "test="+l.Namespace
+	node, queue := l.Node(ours), cloud.AddQueue("lastcall", standin.QueueOptions{})
+	l.Pod(lab.PodSpec{Node: l.Node(ours).Name, Owner: lab.Bare})
+	h := l.Run(lab.HandlerOptions{Args: []string{"--risk-interval=1s", "--risk-selector=" + selector}, Config: "sources: {sqs: {queueURL: '" + queue.URL + "', nodeSelector: " + selector + "}}", Env: standin.Env(serve(t, cloud))})
 	queue.Send("junk")
 	wantDrained(t, l, h, node.Name, func() { queue.Send(standin.Spot(lab.InstanceID(node), "terminate")) })
 

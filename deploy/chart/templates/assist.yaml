@@ -34,4 +34,21 @@ webhooks:
       - name: not-lastcalls-own
         expression: "!has(object.metadata.annotations) || !('lastcall.dev/own' in object.metadata.annotations)"
     {{- end }}
+{{- if semverCompare ">=1.29.0-0" .Capabilities.KubeVersion.Version }}
+---
+# An eviction keeps its seat in the API server while it waits for the webhook, so the webhook's own requests must not queue behind it.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  {{- include "lastcall.metadata" $context | nindent 2 }}
+spec:
+  priorityLevelConfiguration: {name: workload-high}
+  matchingPrecedence: 1000
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {namespace: {{ quote .Release.Namespace }}, name: {{ quote $role.account }}}}
+      resourceRules:
+        - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], clusterScope: true, namespaces: ["*"]}
+{{- end }}
 {{- end }}

@@ -106,11 +106,10 @@ func background(ctx context.Context, all ...func(context.Context)) (stop func())
 // Reload puts a configuration of the same role to use, and returns once nothing uses the one before. It first lets the
 // runs that are taking steps finish. Those that outlast its patience are resumed from their records, as after a restart.
 func (d *Daemon) Reload(ctx context.Context, config *pipelines.Config) error {
-	busy := func() bool { return d.runs()[string(engine.StateRunning)] > 0 }
-	if busy() {
+	if d.busy() {
 		d.Deps.Log.Info("the new configuration waits for runs to finish", "atMost", reloadPatience)
 	}
-	for giveUp := time.Now().Add(reloadPatience); busy() && time.Now().Before(giveUp); {
+	for giveUp := time.Now().Add(reloadPatience); d.busy() && time.Now().Before(giveUp); {
 		if !timeutil.Sleep(ctx, 200*time.Millisecond) {
 			return context.Cause(ctx)
 		}

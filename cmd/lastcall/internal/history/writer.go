@@ -36,7 +36,9 @@ type Writer struct {
 	log    *slog.Logger
 	role   engine.Role
 	bounds Bounds
-	wake   chan struct{}
+	// busy reports whether any run is taking steps.
+	busy func() bool
+	wake chan struct{}
 	// complaint is the last that was logged.
 	complaint string
 
@@ -55,8 +57,8 @@ type entry struct {
 }
 
 // NewWriter makes one that does nothing until it runs.
-func NewWriter(client *kube.Client, log *slog.Logger, role engine.Role, bounds Bounds) *Writer {
-	return &Writer{client: client, log: log, role: role, bounds: bounds, wake: make(chan struct{}, 1), waiting: map[string]*entry{}}
+func NewWriter(client *kube.Client, log *slog.Logger, role engine.Role, bounds Bounds, busy func() bool) *Writer {
+	return &Writer{client: client, log: log, role: role, bounds: bounds, busy: busy, wake: make(chan struct{}, 1), waiting: map[string]*entry{}}
 }
 
 // Observe takes one of the engine's reports, and does not block. An agent's machine may vanish, so it writes as it
@@ -137,7 +139,7 @@ func (w *Writer) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		var alarm <-chan time.Time
 		if due := w.writeDue(last, 0); !due.IsZero() {
-			alarm = time.After(time.Until(due))
+			alarm = time.After(max(time.Until(due), 200*time.Millisecond))
 		}
 		select {
 		case <-ctx.Done():
@@ -154,7 +156,12 @@ func (w *Writer) Run(ctx context.Context) {
 func (w *Writer) writeDue(ctx context.Context, within time.Duration) time.Time {
 	const pruneEvery = 20
 	for written := 0; ; {
-		e, due := w.next(time.Now().Add(within))
+		by := time.Now().Add(within)
+		if w.role != engine.Agent && w.busy() {
+			// In a storm, the API server's time is better spent on evictions.
+			by = by.Add(-time.Minute)
+		}
+		e, due := w.next(by)
 		if written > 0 && e == nil || written == pruneEvery {
 			w.complain(w.prune(ctx))
 			written = 0
