@@ -56,7 +56,6 @@ stepGroups:
 
 # The agent hears of a spot notice first, and needs no cloud permissions for it.
 agent:
-  defaultPipelines: false
   pipelines:
     - &spot
       name: spot

@@ -12,7 +12,7 @@ import (
 func TestProductionExampleIsValidPassesItsTestsAndInstalls(t *testing.T) {
 	t.Parallel()
 	values := shipped("examples/production.yaml")
-	succeed(t, lab.Command{Program: binary(t), Args: []string{"validate", values}})
+	succeed(t, lab.Command{Program: binary(t), Args: []string{"validate", "--strict", values}})
 	succeed(t, lab.Command{Program: binary(t), Args: []string{"test", shipped("examples")}})
 	// Its webhook is for the whole cluster.
 	l := lab.NewPrivate(t, lab.ControlPlaneOptions{})
@@ -36,7 +36,7 @@ func TestValidateFindsInValuesThePipelinesThatTheChartInstalls(t *testing.T) {
 		queue + "drainOnRebalance: true":               "agent, 2 pipelines; controller, 5 pipelines",
 		// The agent leaves spot notices to the pipeline that was written for them.
 		queue + "controller: {pipelines: [{name: ours, events: [spot-interruption], steps: [{uses: drain}]}]}": "agent, 2 pipelines; controller, 5 pipelines",
-		read(t, shipped("examples/production.yaml")):                                                           "agent, 1 pipeline; controller, 7 pipelines",
+		read(t, shipped("examples/production.yaml")):                                                           "agent, 2 pipelines; controller, 7 pipelines",
 	} {
 		var installed []string
 		for _, o := range render(t, values) {
