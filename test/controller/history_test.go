@@ -233,9 +233,9 @@ pipelines:
 
 func TestOldTerminationsAreDeleted(t *testing.T) {
 	r := historyRig(t)
-	r.leader(lab.HandlerOptions{Config: r.config(""), Args: []string{"--history-age=8s"}})
+	r.leader(lab.HandlerOptions{Config: r.config(""), Args: []string{"--history-age=20s"}})
 	for i, m := range r.machines(fleet{count: 2}) {
-		time.Sleep(time.Duration(i) * 9 * time.Second)
+		time.Sleep(time.Duration(i) * 21 * time.Second)
 		r.queue.Send(standin.Spot(m.id, "terminate"))
 		r.awaitHistory(m, engine.Success)
 	}

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,8 +37,7 @@ var ErrNotInstalled = errors.New("the cluster has no terminations.lastcall.dev, 
 type Termination struct {
 	metav1.TypeMeta
 	Metadata struct {
-		Name    string    `json:"name"`
-		Created time.Time `json:"creationTimestamp,omitzero"`
+		Name string `json:"name"`
 	} `json:"metadata"`
 	Spec Spec `json:"spec"`
 }

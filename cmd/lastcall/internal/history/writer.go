@@ -208,7 +208,7 @@ func (w *Writer) prune(ctx context.Context) error {
 			count += int(*more)
 		}
 		for i, t := range p.Items {
-			if count-i <= w.bounds.Limit && w.client.Now().Sub(t.Metadata.Created) <= w.bounds.Age {
+			if count-i <= w.bounds.Limit && w.client.Now().Sub(t.Spec.Started) <= w.bounds.Age {
 				return nil
 			}
 			if err := objects(w.client).Delete(ctx, t.Metadata.Name); apierrors.IsNotFound(err) {
