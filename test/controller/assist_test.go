@@ -124,7 +124,8 @@ func (r *assisting) certificatesEnd() (last time.Time) {
 
 func TestKubectlDrainWaitsForThePodsStepsAndIsOneRun(t *testing.T) {
 	r := newAssisting(t, "2s", "1m")
-	plain := r.Pod(lab.PodSpec{Node: r.node})
+	// Its eviction is not held, so it must still be stopping when the run lists the pods.
+	plain := r.Pod(lab.PodSpec{Node: r.node, StopTime: 3 * time.Second})
 	r.lead()
 	r.drain()
 	run := r.awaitOutcome(r.machine, engine.NodeRemoval, engine.Success)
