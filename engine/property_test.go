@@ -37,9 +37,9 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 		seeds = []string{given.Value.String()}
 	}
 	if checks := flag.Lookup("rapid.checks"); checks.Value.String() == checks.DefValue && len(seeds) > 1 {
-		// The fixed seeds share the usual number of scenarios, which take minutes under the race detector.
+		// A scenario takes seconds under the race detector. CI plays more without it.
 		defer set("rapid.checks", checks.DefValue)
-		set("rapid.checks", "35")
+		set("rapid.checks", "8")
 	}
 	for _, seed := range seeds {
 		set("rapid.seed", seed)

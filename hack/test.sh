@@ -25,13 +25,15 @@ fi
 
 # Tests mostly wait, so more of them run at once than a small machine has cores.
 # Cached results would not notice a changed binary or tool, hence -count=1.
-# What the tests build shares its compiled packages with the linters and the real nodes.
+# go vet is left to `make lint`. What the tests build shares its compiled packages with the linters and the real nodes.
 export LASTCALL_SKIP_LOG=$scratch/skipped
 status=0
-run() { go test ${race[@]+"${race[@]}"} -exec 'env CGO_ENABLED=0' -count=1 -parallel "${TEST_PARALLEL:-6}" -timeout 20m "$@" | tee -a "$scratch/output" || status=$?; }
+run() { go test ${race[@]+"${race[@]}"} -exec 'env CGO_ENABLED=0' -vet=off -count=1 -parallel "${TEST_PARALLEL:-6}" -timeout 20m "$@" | tee -a "$scratch/output" || status=$?; }
 
 if [[ ${1:-} == ./... ]]; then
   shift
+  # Several tests build programs. On a cold cache, each would compile the same libraries at the same time.
+  CGO_ENABLED=0 go build -o /dev/null ./cmd/lastcall || exit
   # These two drain against real deadlines. Beside other packages' compilers, their API server can stall for seconds.
   others=$(go list ./... | grep -Ev '/test/(controller|e2e)$') || exit
   # shellcheck disable=SC2086
