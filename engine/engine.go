@@ -60,6 +60,8 @@ type Engine struct {
 	machines map[string]*machine
 	slots    slots
 	clock    time.Time
+	// takingSteps counts the runs that are in a round.
+	takingSteps int
 }
 
 var _ Sink = (*Engine)(nil)

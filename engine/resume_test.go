@@ -379,6 +379,31 @@ func TestTwoLiveProcessesOfOneRoleDoNotFightOverARun(t *testing.T) {
 	})
 }
 
+func TestAStormWritesEachNodeForItsStartItsCordonAndItsEnd(t *testing.T) {
+	simulate(t, func(w *world) {
+		const nodes = 40
+		chatty := func(ctx context.Context, call *engine.Call) error {
+			call.Progress("evicting")
+			return takes(25*second)(ctx, call)
+		}
+		p := pipeline(engine.LifecycleTerminate, cordon(), drain(chatty))
+		p.Finally = nil
+		for i := range nodes {
+			w.AddNode(fmt.Sprint("n", i))
+		}
+		controller := w.controller(p)
+		for i := range nodes {
+			controller.Notify(hook(fmt.Sprint("n", i)))
+		}
+		w.pass(minute)
+		w.equal("finished runs", w.count(engine.RunFinished), nodes)
+		// The first runs may start before it is a storm.
+		if writes := len(w.Requests("patch")); writes > 3*nodes+20 {
+			t.Errorf("%d writes for %d nodes", writes, nodes)
+		}
+	})
+}
+
 func TestProgressReachesTheRecordWithoutAWriteForEachLine(t *testing.T) {
 	simulate(t, func(w *world) {
 		chatty := func(ctx context.Context, call *engine.Call) error {

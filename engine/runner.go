@@ -106,7 +106,7 @@ func (t *task) Progress(message string) {
 	// A storm of drains calls this thousands of times, and nothing follows from it but a write.
 	t.record().Message = message
 	r.record.Progress.Revision++
-	r.machine.saveWithin(r.pace(messageDelay))
+	r.machine.saveWithin(t.pace(messageDelay))
 	r.machine.superviseWrites()
 }
 

@@ -189,6 +189,8 @@ func (r *run) resume() {
 
 // round takes the ordinary steps, unless their outcome is recorded, and then finally.
 func (r *run) round() {
+	r.machine.engine.takingSteps++
+	defer func() { r.machine.engine.takingSteps-- }()
 	if r.record.undecided() {
 		outcome, message := r.takeSteps()
 		r.awaitLease(outcome)

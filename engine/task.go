@@ -84,19 +84,11 @@ func (r *run) take(ctx context.Context, limits stepLimits) {
 	t.updateDeadlines()
 	s := t.record()
 	s.Started = cmp.Or(s.Started, now.UTC())
-	if r.save(r.pace(longDelay)); step.Background {
+	if r.save(t.pace(longDelay)); step.Background {
 		e.goLocked(t.execute)
 	} else {
 		t.execute()
 	}
-}
-
-// pace hurries the writes of a drill, since somebody is watching it.
-func (r *run) pace(usual time.Duration) time.Duration {
-	if r.record.Event.Drill {
-		return min(usual, 200*time.Millisecond)
-	}
-	return usual
 }
 
 func (t *task) execute() {
@@ -201,7 +193,7 @@ func (t *task) finish(result StepResult, whySkipped string) {
 	if completed {
 		r.record.Progress.Slot = ""
 	}
-	r.save(r.pace(within))
+	r.save(t.pace(within))
 
 	took := now.Sub(record.Started)
 	level, args := slog.LevelInfo, []any{"outcome", result.Outcome, "took", took.Round(time.Millisecond)}

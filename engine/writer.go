@@ -14,7 +14,23 @@ const (
 	shortDelay   = 50 * time.Millisecond
 	longDelay    = time.Second
 	messageDelay = 10 * time.Second
+	stormDelay   = 30 * time.Second
 )
+
+// stormRuns is how many runs taking steps at once make a storm.
+const stormRuns = 20
+
+// pace adjusts the delay of a write. Somebody is watching a drill. In a storm, the API
+// server's time is better spent on evictions than on progress that is harmless to lose.
+func (t *task) pace(usual time.Duration) time.Duration {
+	switch r := t.run; {
+	case r.record.Event.Drill:
+		return min(usual, 200*time.Millisecond)
+	case usual >= longDelay && t.pod == nil && r.machine.engine.takingSteps >= stormRuns:
+		return stormDelay
+	}
+	return usual
+}
 
 // writer is the state of a machine's writes, of which one is in flight at most.
 type writer struct {
