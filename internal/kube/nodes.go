@@ -75,7 +75,10 @@ func NewNodeCache(client *Client, only string) *NodeCache {
 // Run fills the cache until ctx ends. Health, which may be nil, is that of [Follower].
 // It lists again after each broken watch: a server whose etcd was restored would accept the old version, and stay silent.
 func (c *NodeCache) Run(ctx context.Context, health func(error)) {
-	Follow(ctx, c.client.Nodes(), Named(c.only), Follower[corev1.Node]{
+	options := Named(c.only)
+	// A Node is ten times as large before it is stripped, so a page decides the peak of memory.
+	options.Limit = 100
+	Follow(ctx, c.client.Nodes(), options, Follower[corev1.Node]{
 		Strip:   stripNode,
 		cache:   c,
 		Replace: c.replace,

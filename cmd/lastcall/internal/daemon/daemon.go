@@ -80,9 +80,7 @@ type Options struct {
 
 // New makes the parts of a process in a role, without using the network. Its telemetry has to be shut down.
 func New(ctx context.Context, base deps.Deps, role engine.Role, o Options) *Daemon {
-	if role == engine.Agent {
-		shrink()
-	}
+	runStarted := shrink(role)
 	d := &Daemon{Telemetry: telemetry.New(ctx, telemetry.Options{
 		Log: base.Log, Version: o.Version, Role: role, Kube: base.Kube, DryRun: base.DryRun,
 		NodeName: base.NodeName, PodName: base.PodName, PodNamespace: base.PodNamespace,
@@ -107,6 +105,9 @@ func New(ctx context.Context, base deps.Deps, role engine.Role, o Options) *Daem
 		Role: role, Installation: installation, Store: d.store, DryRun: base.DryRun, Log: base.Log, LeaseValid: base.LeaseValid,
 		Tracer: d.Telemetry.TracerProvider().Tracer("lastcall"), ReuseSpan: tracing.Reuse,
 		Observe: func(ctx context.Context, report engine.Report) {
+			if report.Kind == engine.RunStarted {
+				runStarted()
+			}
 			d.Telemetry.Observe(ctx, report)
 			d.history.Observe(report)
 		},

@@ -4,18 +4,34 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"time"
+
+	"github.com/lastcall-dev/lastcall/engine"
 )
 
-// shrink sets up the Go runtime for an agent, which runs on every node and has
-// little to do. It affects the whole process. GOMAXPROCS and GOGC, if set, win.
-func shrink() {
+// shrink sets up the Go runtime for a process that mostly idles. It affects the whole process,
+// and GOMAXPROCS and GOGC, if set, win. The function that it returns is to be called when a run starts.
+func shrink(role engine.Role) (runStarted func()) {
+	// By default, garbage doubles the heap.
+	const idleGC, defaultGC, busyFor = 25, 100, 5 * time.Minute
 	// Each processor has allocation caches and a collector of its own, and a node
-	// may have hundreds. One is enough: a drain waits on the API server.
-	if os.Getenv("GOMAXPROCS") == "" {
+	// may have hundreds. One is enough for an agent: a drain waits on the API server.
+	if role == engine.Agent && os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)
 	}
-	// By default the garbage of polling doubles the heap. One this small takes milliseconds to collect.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(25)
+	if os.Getenv("GOGC") != "" {
+		return func() {}
+	}
+	debug.SetGCPercent(idleGC)
+	if role == engine.Agent {
+		return func() {}
+	}
+	// In a storm, a controller that collected so often would spend its time on that.
+	idle := time.AfterFunc(busyFor, func() { debug.SetGCPercent(idleGC) })
+	idle.Stop()
+	return func() {
+		if !idle.Reset(busyFor) {
+			debug.SetGCPercent(defaultGC)
+		}
 	}
 }
