@@ -60,7 +60,7 @@ func TestOnlyMeasuredTargetsAreJudged(t *testing.T) {
 		r.add(stormMemory(storm{nodes: 100}), lastcall, mebibytes)
 	}
 	want := []verdict{
-		{"imds: notice to the 30th SIGTERM, times faster than peer-tuned", "at least 8", 5, false},
+		{"imds: notice to the 30th SIGTERM, times faster than peer-tuned", "at least 6", 5, false},
 		{"imds: notice to the 30th SIGTERM, s", "at most 0.5", 0.2, true},
 		{"storm of 100 nodes: peak resident, MiB, worst", "at most 100", 101, false},
 	}

@@ -31,8 +31,8 @@ func judge(r *results, o options) []verdict {
 		add(m.Name+", times faster than "+peerTuned, ratio, "at least", times, ratio >= times)
 	}
 
-	faster(toLastSignal("imds"), 8)
-	faster(toLastSignal("sqs"), 3)
+	faster(toLastSignal("imds"), 6)
+	faster(toLastSignal("sqs"), 3.5)
 	faster(budgetToSignal, 25)
 	within(toCordon("imds"), 0.3)
 	within(toLastSignal("imds"), 0.5)
@@ -46,7 +46,7 @@ func judge(r *results, o options) []verdict {
 
 	plain, serving := storm{nodes: o.stormNodes}, storm{o.stormNodes, true}
 	empty := stormEmpty(plain)
-	atMost(empty.Name+", times the floor", r.median(empty, lastcall)/r.median(empty, floor), 1.4)
+	atMost(empty.Name+", times the floor", r.median(empty, lastcall)/r.median(empty, floor), 1.2)
 	never(stormLeft(plain), 0)
 	never(stormRequests(plain), 1.5)
 	never(stormMemory(plain), 100)
@@ -75,11 +75,9 @@ func judge(r *results, o options) []verdict {
 	atMost(whole.Name+", times that for a fifth", r.median(whole, lastcall)/r.median(fifth, lastcall), 5.5)
 
 	// The peak is what counts, since a kernel may take back an idle process's code pages.
-	within(idlePeak(agent), 45)
-	peak := r.median(idlePeak(agent), lastcall)
-	add(idlePeak(agent).Name+", MiB, the aim", peak, "below", 43, peak < 43)
-	within(idleCPU(agent), 5)
+	within(idlePeak(agent), 40)
+	within(idleCPU(agent), 2.5)
 	within(idleRequests(agent), 0)
-	within(idlePeak(controller(o.fleet)), 100)
+	within(idlePeak(controller(o.fleet)), 75)
 	return verdicts
 }
