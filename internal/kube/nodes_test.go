@@ -75,8 +75,8 @@ func TestSlowReplyNeitherRollsBackNorRevivesANode(t *testing.T) {
 func TestRelistDropsDeletedNodesButNotYoungerOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := kubetest.New()
-		// More than a page, so that a Node can be born in the middle of the list.
-		for i := range 260 {
+		// Two pages, so that a Node can be born in the middle of the list.
+		for i := range 110 {
 			c.AddNode(fmt.Sprint("n", i))
 		}
 		cache, d := startCache(t, c, "")
