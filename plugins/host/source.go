@@ -154,7 +154,7 @@ func (s *source) watch(ctx context.Context, role engine.Role, request *pb.WatchR
 	if err != nil || slices.ContainsFunc(engine.FieldErrors(faults), func(f engine.FieldError) bool { return !f.Warning }) {
 		return errors.New(hide(errors.Join(err, faults).Error()))
 	}
-	stream, err := i.service.Watch(ctx, request)
+	stream, err := pb.NewSourceServiceClient(i.conn).Watch(ctx, request)
 	for err == nil {
 		var response *pb.WatchResponse
 		if response, err = stream.Recv(); err == nil {

@@ -71,6 +71,7 @@ func ServePlugin(offered Plugin) {
 
 type server struct {
 	pb.UnimplementedPluginServiceServer
+	pb.UnimplementedSourceServiceServer
 	actions       []*Action
 	sources       []*Source
 	tracing       trace.TracerProvider

@@ -34,18 +34,25 @@ func Handshake() plugin.HandshakeConfig {
 	return plugin.HandshakeConfig{ProtocolVersion: Version, MagicCookieKey: CookieKey, MagicCookieValue: CookieValue}
 }
 
+// Server is all that a plugin serves.
+type Server interface {
+	pb.PluginServiceServer
+	pb.SourceServiceServer
+}
+
 // Plugins is the set that go-plugin serves. The host passes nil.
-func Plugins(server pb.PluginServiceServer) plugin.PluginSet {
+func Plugins(server Server) plugin.PluginSet {
 	return plugin.PluginSet{"actions": &service{server: server}}
 }
 
 type service struct {
 	plugin.NetRPCUnsupportedPlugin
-	server pb.PluginServiceServer
+	server Server
 }
 
 func (s *service) GRPCServer(_ *plugin.GRPCBroker, server *grpc.Server) error {
 	pb.RegisterPluginServiceServer(server, s.server)
+	pb.RegisterSourceServiceServer(server, s.server)
 	return nil
 }
 
