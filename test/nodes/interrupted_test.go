@@ -119,8 +119,9 @@ func TestDrainWorksAndWarnsOnceUnderTheFirstReleasesRBAC(t *testing.T) {
 	before := len(first.HandlerLogs())
 	r.lose(r.deploy(lab.PodSpec{}, 3, nodes{first, first, cluster.Stays, cluster.Stays}), 2*time.Minute, nodes{first})
 	logs := first.HandlerLogs()[before:]
-	if strings.Count(logs, "level=WARN") != 1 || !strings.Contains(logs, "endpointslices.discovery.k8s.io is forbidden") {
-		t.Error("want one warning, which names the missing permission")
+	if strings.Count(logs, "level=WARN") > 2 || strings.Count(logs, "endpointslices.discovery.k8s.io is forbidden") != 1 ||
+		strings.Count(logs, "level=WARN")-strings.Count(logs, "cannot keep the history") != 1 {
+		t.Error("want one warning from the drain, which names the missing permission, and at most one about the history")
 	}
 	r.awaitEvent(first, "CannotSettle")
 }
