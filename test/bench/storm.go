@@ -26,10 +26,10 @@ type storm struct {
 // storm interrupts many full nodes at once, through the queue.
 func (b *bench) storm(ctx context.Context) error {
 	for round := range b.storms {
-		contenders := []string{lastcall, floor, peerTuned}
+		contenders := []string{lastcall, floor}
 		if round == 0 {
-			// These two take minutes, so they play once.
-			contenders = append(contenders, kubectl, peerDefaults)
+			// These take minutes, so they play once.
+			contenders = append(contenders, peerTuned, kubectl, peerDefaults)
 		}
 		for _, contender := range b.field(round, contenders...) {
 			if err := b.stormTrial(ctx, contender, storm{nodes: b.stormNodes}); err != nil {
