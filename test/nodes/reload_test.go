@@ -18,9 +18,15 @@ import (
 func TestEditedConfigMapIsReloadedAndDoctorSeesTheDrift(t *testing.T) {
 	r := newRig(t)
 	r.install("")
-	rewrite := func(text string) (before string) {
+	// Helm 4 refuses to change a field that somebody else has written.
+	defer func() {
+		installed = ""
+		lab.Check(t, r.Client.ConfigMaps(lab.HandlerNamespace).Delete(t.Context(), "lastcall-agent", metav1.DeleteOptions{}))
+		r.install("")
+	}()
+	rewrite := func(text string) {
 		lab.Check(t, lab.Edit(t.Context(), r.Client.ConfigMaps(lab.HandlerNamespace), "lastcall-agent", func(m *corev1.ConfigMap) {
-			before, m.Data["lastcall.yaml"] = m.Data["lastcall.yaml"], text
+			m.Data["lastcall.yaml"] = text
 		}))
 		// A change to a pod has its kubelet look at the ConfigMap at once.
 		pods, err := r.Client.Pods(lab.HandlerNamespace).List(t.Context(), metav1.ListOptions{})
@@ -28,7 +34,6 @@ func TestEditedConfigMapIsReloadedAndDoctorSeesTheDrift(t *testing.T) {
 		for _, pod := range pods {
 			_, _ = r.Client.Pods(pod.Namespace).Patch(t.Context(), pod.Name, types.MergePatchType, fmt.Appendf(nil, `{"metadata": {"annotations": {"edit": "%d"}}}`, len(text)))
 		}
-		return before
 	}
 	await := func(want string) {
 		lab.Await(t, func() error {
@@ -40,10 +45,9 @@ func TestEditedConfigMapIsReloadedAndDoctorSeesTheDrift(t *testing.T) {
 		})
 	}
 	// Away from the pod, a variable that is not set is no error.
-	original := rewrite("sources: {imds: {spotInterval: '${MISSING}'}}")
+	rewrite("sources: {imds: {spotInterval: '${MISSING}'}}")
 	lab.Eventually(t, "a refusal", func() bool { return strings.Contains(first.HandlerLogs(), "the variable MISSING is not set") })
 	await("it is not the one that was checked here")
 	rewrite("sources: {imds: {}}")
 	await("the same, in 3 pods")
-	rewrite(original)
 }
