@@ -113,6 +113,7 @@ func TestPodsThatOutlastAShortNoticeAreCutShortAndTheRunSucceeds(t *testing.T) {
 // On GKE a preemption starts the kubelet's own shutdown, which has a shorter limit than
 // the notice. The agent gets its own SIGTERM before the kubelet has reported the last pod's end.
 func TestPodKilledByTheKubeletsOwnShutdownIsCutShort(t *testing.T) {
+	skipIfShort(t)
 	r := newRig(t)
 	r.install(`{preset: aws, agent: {pipelines: [{name: spot, events: [spot-interruption],
 		steps: [{uses: cordon}, {uses: drain, with: {waitFor: [{selector: app=job}]}}]}]}}`)

@@ -163,6 +163,7 @@ func TestValkeyPrimaryIsHandedOverWithNoWriteLost(t *testing.T) {
 	})
 	// Sentinel waits 5 s before it takes a primary for dead.
 	t.Run("with a plain drain", func(t *testing.T) {
+		skipIfShort(t)
 		r := newRig(t)
 		r.install("")
 		if w, _ := r.loseValkeyPrimary(); w.longestPause < 4*time.Second {
