@@ -71,7 +71,7 @@ bench: ## Measure latency, storms and memory on a real control plane
 	@$(call binaries,linux/$(shell $(GO) env GOARCH))
 	LASTCALL_BIN=$(DIST)/build/linux/$(shell $(GO) env GOARCH)/lastcall go run ./test/bench $(ARGS)
 
-soak: ## Run 10,000 terminations under faults; takes over an hour
+soak: ## Run 10,000 terminations under faults; takes about an hour
 	@hack/tools.sh cluster
 	go run ./test/soak $(ARGS)
 

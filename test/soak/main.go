@@ -32,9 +32,9 @@ type options struct {
 func main() {
 	var o options
 	flag.IntVar(&o.count, "count", 10000, "how many machines to terminate")
-	flag.IntVar(&o.rounds, "rounds", 66, "how many rounds to spread them over")
+	flag.IntVar(&o.rounds, "rounds", 60, "how many rounds to spread them over")
 	flag.Uint64Var(&o.seed, "seed", 0, "decides the terminations and the order of faults (default: random)")
-	flag.DurationVar(&o.pace, "pace", 300*time.Millisecond, "the mean time between terminations")
+	flag.DurationVar(&o.pace, "pace", 220*time.Millisecond, "the mean time between terminations")
 	flag.BoolVar(&o.keepLogs, "keep-logs", false, "keep the replicas' logs even if all goes well")
 	flag.Parse()
 	if flag.Arg(0) == "plugin" {
