@@ -103,12 +103,7 @@ func TestRestartedAgentFinishesTheSettling(t *testing.T) {
 func TestDrainWorksAndWarnsOnceUnderTheFirstReleasesRBAC(t *testing.T) {
 	r := newRig(t)
 	r.install("")
-	defer func() {
-		installed = ""
-		_, err := r.Kubectl(t.Context(), "", "delete", "clusterrole", "lastcall-agent")
-		lab.Check(t, err)
-		r.install("")
-	}()
+	defer r.reinstall("clusterrole")
 	_, err := r.Kubectl(t.Context(), "", "patch", "clusterrole", "lastcall-agent", "--type=merge", `--patch={"rules": [
 		{"apiGroups": [""], "resources": ["events", "pods/eviction"], "verbs": ["create"]},
 		{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "patch", "watch"]},

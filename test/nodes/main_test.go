@@ -103,6 +103,16 @@ func (r *rig) install(values string, env ...string) {
 	}
 }
 
+// reinstall has Helm make an object of the agent's again after a test has edited it.
+// Helm 4 refuses to change a field that somebody else has written.
+func (r *rig) reinstall(kind string) {
+	r.t.Helper()
+	installed = ""
+	_, err := r.Kubectl(r.t.Context(), "", "delete", kind, "lastcall-agent", "--namespace", lab.HandlerNamespace)
+	lab.Check(r.t, err)
+	r.install("")
+}
+
 func (r *rig) run(specs ...lab.PodSpec) []*corev1.Pod {
 	r.t.Helper()
 	for i := range specs {

@@ -18,12 +18,7 @@ import (
 func TestEditedConfigMapIsReloadedAndDoctorSeesTheDrift(t *testing.T) {
 	r := newRig(t)
 	r.install("")
-	// Helm 4 refuses to change a field that somebody else has written.
-	defer func() {
-		installed = ""
-		lab.Check(t, r.Client.ConfigMaps(lab.HandlerNamespace).Delete(t.Context(), "lastcall-agent", metav1.DeleteOptions{}))
-		r.install("")
-	}()
+	defer r.reinstall("configmap")
 	rewrite := func(text string) {
 		lab.Check(t, lab.Edit(t.Context(), r.Client.ConfigMaps(lab.HandlerNamespace), "lastcall-agent", func(m *corev1.ConfigMap) {
 			m.Data["lastcall.yaml"] = text
