@@ -76,7 +76,7 @@ func NewNodeCache(client *Client, only string) *NodeCache {
 // It lists again after each broken watch: a server whose etcd was restored would accept the old version, and stay silent.
 func (c *NodeCache) Run(ctx context.Context, health func(error)) {
 	options := Named(c.only)
-	// A Node is ten times as large before it is stripped, so a page decides the peak of memory.
+	// A Node is much larger before it is stripped, so a page decides the peak of memory.
 	options.Limit = 100
 	Follow(ctx, c.client.Nodes(), options, Follower[corev1.Node]{
 		Strip:   stripNode,
