@@ -121,11 +121,12 @@ func (d *drain) ready(ctx context.Context, p *pod) bool {
 	if p.failures == 0 {
 		return true
 	}
-	if d.mustForce(p) {
-		return !p.deleting || d.due(p.retryAt)
-	}
-	if p.blocker.kind != byBudget || !p.retryAt.IsZero() {
+	forcing := d.mustForce(p)
+	if !p.retryAt.IsZero() && (p.deleting || !forcing) {
 		return d.due(p.retryAt)
+	}
+	if forcing || p.blocker.kind != byBudget {
+		return true
 	}
 	a := d.budgets.of(ctx, p.object.Namespace).ask(p.object)
 	if p.claim = a.claim; p.claim != nil {

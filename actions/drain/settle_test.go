@@ -204,6 +204,18 @@ func TestBlockedPodSettlesBeforeItIsForced(t *testing.T) {
 	})
 }
 
+func TestForcedPodIsDeletedAlthoughItsFirstDeletionFindsItChanged(t *testing.T) {
+	inRig(t, func(r *rig) {
+		web := r.app("web", []string{"other", "node"})
+		web.budget(2)
+		r.Delay("delete pods", 200*time.Millisecond)
+		r.after(83*sec+100*time.Millisecond, func() { kubetest.Edit(r.Cluster, "default", "web-1", kubetest.Annotated("note", "new")) })
+		r.wantFate(r.drain(""), "web-1", fateForced)
+		r.wantSignalledWithin(web.pods[1], 83*sec, 85*sec)
+		r.wantRequests("delete pods", 2)
+	})
+}
+
 // drainApart drains each node with a handler of its own, as agents do.
 func (r *rig) drainApart(nodes ...string) {
 	var drains sync.WaitGroup
