@@ -118,6 +118,9 @@ func (d *drain) ready(ctx context.Context, p *pod) bool {
 	if !p.pausedUntil.IsZero() && !d.due(timeutil.Earlier(p.pausedUntil, d.signalBy(p))) {
 		return false
 	}
+	if p.outdated == p.object.ResourceVersion && !d.due(timeutil.Earlier(p.pausedUntil.Add(longestUnbroken), d.signalBy(p))) {
+		return false
+	}
 	if p.failures == 0 {
 		return true
 	}
@@ -268,6 +271,9 @@ func (d *drain) failed(ctx context.Context, p *pod, r request, answer reply) {
 		// The watch is about to show what changed.
 		d.resolveClaim(p, claimUnused)
 		p.exempt, p.pausedUntil = "", d.now.Add(d.backoff(p.requests/2))
+		if !answer.ofBudget {
+			p.outdated = r.pod.ResourceVersion
+		}
 		return
 	}
 	if d.settlingFailed(ctx, p, r, answer) {

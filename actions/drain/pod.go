@@ -45,6 +45,8 @@ type pod struct {
 	lastReply, retryAt time.Time
 	// pausedUntil spaces out requests that found the pod changed, which is no failure.
 	pausedUntil time.Time
+	// outdated is a version of the pod that a request found replaced. Another that names it can only fail too.
+	outdated string
 	// deleting is set once deletion has been tried in place of eviction.
 	deleting bool
 

@@ -36,8 +36,10 @@ type reply struct {
 	// wait is the least time until it is worth asking again.
 	wait time.Duration
 
-	// stale means that the object had changed since it was seen, and denied that an admission rule refuses the request.
-	stale, denied bool
+	// stale means that the pod, or with ofBudget its budget, had changed since it was seen.
+	stale, ofBudget bool
+	// denied means that an admission rule refuses the request.
+	denied bool
 	// awaited has the Services for whose sake nothing was done, as each has a replacement on its way.
 	awaited []string
 	// setback says that a write to settle the pod failed, and warning why the pod's Services may suffer.

@@ -116,7 +116,9 @@ func (r request) takeOut(ctx context.Context, client *kube.Client) reply {
 		if err := r.budget.reserve(ctx); errors.Is(err, errBudgetClosed) {
 			return reply{blocker: blocker{byBudget, "budget " + r.pod.Namespace + "/" + r.budget.budget}}
 		} else if err != nil {
-			return failedWrite(r.pod.Namespace, err)
+			answer := failedWrite(r.pod.Namespace, err)
+			answer.ofBudget = true
+			return answer
 		}
 	}
 	answer := failedWrite(r.pod.Namespace, setReady(ctx, client, r.pod, false))

@@ -17,7 +17,7 @@ import (
 const (
 	// longestUnbroken is as long as a pod can be sure to stay out of service, since its kubelet puts it back every 10 s.
 	longestUnbroken = 8 * time.Second
-	// watchLag is how long the watch may take to show a write of ours before the write is made again.
+	// watchLag is how long the watches are given to show a write of ours.
 	watchLag = 2 * time.Second
 	// listPatience is how long a pod waits to learn its Services and its budget.
 	listPatience = 10 * time.Second
@@ -181,11 +181,8 @@ func (d *drain) nextWhileOut(ctx context.Context, p *pod) step {
 	switch {
 	case needed, p.refused && !d.mustForce(p):
 		return putBack
-	case placement.Ready(p.object):
-		// The kubelet has put it back, unless the watch is behind.
-		if p.object.ResourceVersion == p.wroteOver && !d.due(p.outAgain.Add(watchLag)) {
-			return wait
-		}
+	case placement.Ready(p.object) && p.object.ResourceVersion != p.wroteOver:
+		// The kubelet has put it back.
 		if p.settle == 0 {
 			return remove
 		}

@@ -108,6 +108,25 @@ func TestEvictionIsCalledOffIfThePodWasPutBackJustBefore(t *testing.T) {
 	})
 }
 
+func TestWriteThatMustConflictIsNotSentWhileTheWatchLags(t *testing.T) {
+	for name, writes := range map[string]int{"after its own write": 1, "after another's": 2} {
+		t.Run(name, func(t *testing.T) {
+			inRig(t, func(r *rig) {
+				web := r.app("web", []string{"other", "node"})
+				// The drain sees the pod only when it lists it again, at 4 s and at 12 s.
+				r.Delay("watch pods", kubetest.Forever)
+				r.Delay("evict", 100*time.Millisecond)
+				if writes > 1 {
+					r.after(50*time.Millisecond, func() { kubetest.Edit(r.Cluster, "default", "web-1", kubetest.Annotated("note", "new")) })
+				}
+				r.drain("")
+				r.wantRequests("patch pods", writes)
+				r.wantSignalledWithin(web.pods[1], 3*sec, 8*sec)
+			})
+		})
+	}
+}
+
 func TestLastPodServesUntilItsReplacementIsReady(t *testing.T) {
 	inRig(t, func(r *rig) {
 		web := r.app("web", []string{"node", "node"})
