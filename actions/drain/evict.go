@@ -164,7 +164,11 @@ func (d *drain) send(ctx context.Context, p *pod, turn *gate.Turn) bool {
 	s := wait
 	if ctx.Err() == nil && p.pending() && p.object.DeletionTimestamp == nil {
 		d.lookAtServices(ctx, p)
-		s = d.decide(ctx, p)
+		if s = d.decide(ctx, p); s == takeOut && !d.hasTimeToSettle(p) {
+			p.settle = 0
+			d.cannotSettle(errTooSlow)
+			s = d.decide(ctx, p)
+		}
 	}
 	if s == wait || !p.hold.releasing && !d.setLeaving(ctx, p, true) {
 		d.resolveClaim(p, claimUnused)

@@ -297,3 +297,15 @@ func TestEvictionsThatHangForOneWorkloadHoldUpNoOther(t *testing.T) {
 		}
 	})
 }
+
+func TestEvictionsThatAreSlowButAnsweredAreNotReplacedByDeletions(t *testing.T) {
+	inRig(t, func(r *rig) {
+		// Their grace period does not fit, so they may be forced at half time, when some are still queued.
+		r.deadlines(12*sec, 12*sec)
+		pods := r.pods(5*inFlight, "web", kubetest.OwnedBy("ReplicaSet", "web"))
+		r.Delay("evict", 1800*time.Millisecond)
+		if out := r.drain(""); out.Evicted != len(pods) {
+			t.Errorf("%d evicted and %d forced", out.Evicted, out.Forced)
+		}
+	})
+}

@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/placement"
@@ -150,7 +151,10 @@ func (d *drain) cannotSettle(cause error) {
 		return
 	}
 	d.told.unsettled = true
-	const message = "Pods leave without settle or keepServing, so requests may fail; `lastcall doctor` checks the permissions"
+	message := "Pods leave without settle or keepServing, so requests may fail"
+	if apierrors.IsForbidden(cause) {
+		message += "; `lastcall doctor` checks the permissions"
+	}
 	d.call.Log.Warn(message, "error", cause)
 	d.deps.Reporter.NodeEvent(d.call.Node, corev1.EventTypeWarning, "CannotSettle", message+": "+cause.Error())
 }

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -127,6 +128,14 @@ func (d *drain) next(ctx context.Context, p *pod) step {
 
 func (d *drain) signalBy(p *pod) time.Time {
 	return d.schedule.signalBy(p.wave, p.stop, d.opened[p.wave])
+}
+
+var errTooSlow = errors.New("the API server is too slow to settle every pod and still evict them all in time")
+
+// hasTimeToSettle reports whether the pods in the queue could all settle too, and keep their grace periods.
+// To settle takes a second turn, which in a storm would otherwise cost the last pods their SIGTERM.
+func (d *drain) hasTimeToSettle(p *pod) bool {
+	return d.shared.gates.evictions.Fits(2, d.schedule.waveEnd(p.wave).Sub(d.signalBy(p)))
 }
 
 // awaitList reports whether a watch has its first list, and if not, what the pod does instead.

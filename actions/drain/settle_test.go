@@ -286,6 +286,59 @@ func TestSettledPodsAreEvictedAheadOfThoseThatHaveYetToStart(t *testing.T) {
 	})
 }
 
+func TestStormSettlesOnlyAsManyPodsAsLeaveTheOthersTheirGracePeriod(t *testing.T) {
+	// The API server serves five writes a second, so 435 before grace periods are cut. To settle a pod takes three, and to evict it one.
+	for pods, want := range map[int]struct{ least, most int }{100: {100, 100}, 250: {40, 92}, 400: {0, 20}} {
+		t.Run(fmt.Sprint(pods, " pods"), func(t *testing.T) {
+			inRig(t, func(r *rig) {
+				r.shared.gates = gates{gate.New(2), gate.New(2), gate.New(1), gate.New(1)}
+				var all []*corev1.Pod
+				for i := range pods / 10 {
+					all = append(all, r.app(fmt.Sprint("web", i), append(slices.Repeat([]string{"node"}, 10), "other")).pods[:10]...)
+				}
+				r.Delay("evict", 400*time.Millisecond)
+				r.Delay("patch pods", 400*time.Millisecond)
+				if out := r.drain(""); out.Evicted != pods {
+					t.Errorf("%d evicted and %d forced", out.Evicted, out.Forced)
+				}
+				for _, pod := range all {
+					if fate := r.Fate(pod); fate.Grace < 29*sec {
+						r.t.Fatalf("%s was signalled at %s with %s of grace", pod.Name, r.since(fate.Signalled), fate.Grace)
+					}
+				}
+				settled := map[string]bool{}
+				for _, request := range r.Requests("patch pods") {
+					settled[request.Name] = true
+				}
+				if len(settled) < want.least || len(settled) > want.most {
+					t.Errorf("%d pods settled, want %d to %d", len(settled), want.least, want.most)
+				}
+				if warned := strings.Contains(fmt.Sprint(r.seen.Events()), "too slow"); warned != (len(settled) < pods) {
+					t.Errorf("%d pods settled, and the Events are %v", len(settled), r.seen.Events())
+				}
+			})
+		})
+	}
+}
+
+func TestUrgentPodSettlesAheadOfAQueueThatHasTime(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.shared.gates = gates{gate.New(2), gate.New(2), gate.New(1), gate.New(1)}
+		r.Delay("evict", 400*time.Millisecond)
+		r.deadlines(30*sec, 30*sec)
+		web := r.app("web", []string{"other", "node"})
+		r.drainMany(1, func(node string) {
+			for i := range 150 {
+				r.AddPod(node, fmt.Sprint("relaxed-", i))
+			}
+		}, func() {
+			time.Sleep(5 * sec)
+			r.drain("")
+		})
+		r.wantSignalledWithin(web.pods[1], 8*sec, 15*sec)
+	})
+}
+
 func TestSettlingPodIsPutBackWhenItIsNeededAgain(t *testing.T) {
 	crash := func(r *rig) { kubetest.Edit(r.Cluster, "default", "web-0", kubetest.Unready) }
 	for name, test := range map[string]struct {

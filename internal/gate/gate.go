@@ -14,16 +14,24 @@ import (
 	"time"
 )
 
-// HungAfter is when a request stops counting against a gate's turns. It still counts against its quotas.
-const HungAfter = time.Second
+const (
+	// HungAfter is when a request stops counting against a gate's turns. It still counts against its quotas.
+	HungAfter = time.Second
+	// stuckAfter is longer than a server that is only busy takes to answer a gate's requests.
+	stuckAfter = 3 * time.Second
+)
 
 // Gate hands out turns to send a request, earliest deadline first, and otherwise in order of arrival.
 type Gate struct {
 	mu      sync.Mutex
+	turns   int
 	free    int
 	waiting []*Turn
-	// open counts the unanswered requests of each quota, and hung those that have given up their turn.
-	open, hung map[Quota]int
+	// sent counts the unanswered requests. pace is the time that the server has lately needed for each.
+	sent int
+	pace time.Duration
+	// open counts the unanswered requests of each quota, and stuck those that are older than stuckAfter.
+	open, stuck map[Quota]int
 }
 
 // Quota limits the unanswered requests of one group. Those that hang keep
@@ -40,11 +48,13 @@ type Turn struct {
 	quotas   []Quota
 	grant    func(*Turn) bool
 	// The gate's lock guards these.
-	hung, over bool
+	hung, stuck, over bool
 }
 
 // New makes a gate with that many turns.
-func New(turns int) *Gate { return &Gate{free: turns, open: map[Quota]int{}, hung: map[Quota]int{}} }
+func New(turns int) *Gate {
+	return &Gate{turns: turns, free: turns, open: map[Quota]int{}, stuck: map[Quota]int{}}
+}
 
 // Enter queues for a turn. A zero deadline is the last. grant must not block or call the gate.
 // It reports whether the turn was accepted, in which case [Turn.Leave] must follow.
@@ -59,11 +69,25 @@ func (g *Gate) Enter(deadline time.Time, grant func(*Turn) bool, quotas ...Quota
 	g.admit()
 }
 
-// Stuck reports whether requests that hang fill half of any of the quotas.
+// Stuck reports whether requests that have long had no answer fill half of any of the quotas.
 func (g *Gate) Stuck(quotas ...Quota) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return slices.ContainsFunc(quotas, func(q Quota) bool { return 2*g.hung[q] >= q.Most })
+	return slices.ContainsFunc(quotas, func(q Quota) bool { return 2*g.stuck[q] >= q.Most })
+}
+
+// Fits reports whether, at the server's present pace, those who wait could each take that many
+// turns and be served with the margin to spare. It passes over deadlines that are lost already.
+func (g *Gate) Fits(turns int, margin time.Duration) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := time.Now()
+	for i, t := range g.waiting {
+		if left := t.deadline.Sub(now); left > 0 && left < margin+time.Duration((i+1)*turns)*g.pace {
+			return false
+		}
+	}
+	return true
 }
 
 // Leave ends a turn. A second call does nothing.
@@ -75,9 +99,10 @@ func (t *Turn) Leave() {
 		return
 	}
 	t.over = true
-	if t.count(g.open, -1); t.hung {
-		t.count(g.hung, -1)
-	} else {
+	if t.count(g.open, -1); t.stuck {
+		t.count(g.stuck, -1)
+	}
+	if !t.hung {
 		g.free++
 	}
 	g.admit()
@@ -85,21 +110,40 @@ func (t *Turn) Leave() {
 
 // Use spends the turn on a request that starts now, and ends at the first call of done.
 func (t *Turn) Use() (done func()) {
-	g := t.gate
-	timer := time.AfterFunc(HungAfter, func() {
+	g, began := t.gate, time.Now()
+	g.mu.Lock()
+	g.sent++
+	g.mu.Unlock()
+	hanging := t.after(HungAfter, func() {
+		t.hung = true
+		g.free++
+		g.admit()
+	})
+	sticking := t.after(stuckAfter, func() {
+		t.stuck = true
+		t.count(g.stuck, 1)
+	})
+	return sync.OnceFunc(func() {
+		hanging.Stop()
+		sticking.Stop()
 		g.mu.Lock()
-		defer g.mu.Unlock()
+		// The server shared that time among the requests that it had. The average goes back about one round of turns.
+		g.pace += (time.Since(began)/time.Duration(max(g.sent, g.turns)) - g.pace) / time.Duration(g.turns)
+		g.sent--
+		g.mu.Unlock()
+		t.Leave()
+	})
+}
+
+// after calls do under the gate's lock, unless the turn is over by then.
+func (t *Turn) after(delay time.Duration, do func()) *time.Timer {
+	return time.AfterFunc(delay, func() {
+		t.gate.mu.Lock()
+		defer t.gate.mu.Unlock()
 		if !t.over {
-			t.hung = true
-			t.count(g.hung, 1)
-			g.free++
-			g.admit()
+			do()
 		}
 	})
-	return func() {
-		timer.Stop()
-		t.Leave()
-	}
 }
 
 func (t *Turn) count(counts map[Quota]int, change int) {

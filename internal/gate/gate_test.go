@@ -59,3 +59,27 @@ func TestWaiterThatGivesUpTakesNoTurn(t *testing.T) {
 		}
 	})
 }
+
+func TestQueueFitsWhileTheServersPaceServesItByItsDeadlines(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const takes = gate.HungAfter / 2
+		g := gate.New(1)
+		done := g.Wait(t.Context(), time.Time{})
+		time.Sleep(takes)
+		done()
+		defer g.Wait(t.Context(), time.Time{})()
+		// Only the last of those with a deadline ahead of them decides. It is fourth.
+		for _, deadline := range []time.Time{time.Now().Add(-time.Hour), time.Now().Add(10 * takes), time.Now().Add(10 * takes), time.Now().Add(10 * takes), {}, {}} {
+			g.Enter(deadline, func(*gate.Turn) bool { return false })
+		}
+		for _, test := range []struct {
+			turns  int
+			margin time.Duration
+			want   bool
+		}{{1, 6 * takes, true}, {1, 7 * takes, false}, {2, 2 * takes, true}, {3, 0, false}} {
+			if got := g.Fits(test.turns, test.margin); got != test.want {
+				t.Errorf("Fits(%d, %s) = %t", test.turns, test.margin, got)
+			}
+		}
+	})
+}
