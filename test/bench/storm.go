@@ -42,9 +42,11 @@ func (b *bench) storm(ctx context.Context) error {
 
 // servingStorm is a storm whose pods are all behind Services, and so settle.
 func (b *bench) servingStorm(ctx context.Context) error {
-	for _, contender := range b.field(0, lastcall) {
-		if err := b.stormTrial(ctx, contender, storm{b.stormNodes, true}); err != nil {
-			return err
+	for round := range b.storms {
+		for _, contender := range b.field(round, lastcall) {
+			if err := b.stormTrial(ctx, contender, storm{b.stormNodes, true}); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -114,6 +116,9 @@ func (b *bench) stormTrial(ctx context.Context, contender string, kind storm) er
 	}
 	empty, left := s.latest(func(f lab.Fate) time.Time { return f.Gone })
 	b.results.add(stormLeft(kind), contender, float64(left))
+	if kind.serving {
+		b.countSettled(s, kind, contender)
+	}
 	if left > 0 {
 		_, unwarned := s.latest(func(f lab.Fate) time.Time { return f.Signalled })
 		log.Printf("%d of them never got SIGTERM", unwarned)
@@ -128,6 +133,24 @@ func (b *bench) stormTrial(ctx context.Context, contender string, kind storm) er
 		return err
 	}
 	return b.stormCost(s, e, kind, contender, notice)
+}
+
+// countSettled says what the pods got before their SIGTERM, and after it.
+func (b *bench) countSettled(s *stage, kind storm, contender string) {
+	// A pod's two changes may reach the kubelet with different delays, so this is less than the default settle.
+	const outOfService = 2 * time.Second
+	var settled, cut float64
+	for _, pod := range s.pods {
+		fate := s.Kubelet.Fate(pod)
+		if !fate.Unready.IsZero() && fate.Signalled.Sub(fate.Unready) >= outOfService {
+			settled++
+		}
+		if fate.Grace < time.Duration(*pod.Spec.TerminationGracePeriodSeconds)*time.Second {
+			cut++
+		}
+	}
+	b.results.add(inStorm(kind, "settled", "pods"), contender, settled)
+	b.results.add(inStorm(kind, "given less than their grace period", "pods"), contender, cut)
 }
 
 func (b *bench) stormCost(s *stage, e *entrant, kind storm, contender string, notice time.Time) error {

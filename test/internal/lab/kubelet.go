@@ -41,6 +41,8 @@ type Fate struct {
 	Namespace, Name, Node string
 	// Started is when the pod was seen Running.
 	Started time.Time
+	// Unready is since when somebody else has called it unready without a break, up to its SIGTERM.
+	Unready time.Time
 	// Signalled is when it got SIGTERM, and Grace the time that it was given then.
 	Signalled time.Time
 	Grace     time.Duration
@@ -153,6 +155,13 @@ func (k *Kubelet) observe(pod *corev1.Pod, gone bool) {
 	s.overruled = pod.Status.Phase == corev1.PodRunning && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionFalse && c.Reason != ""
 	})
+	switch {
+	case s.grace != nil:
+	case !s.overruled:
+		s.Unready = time.Time{}
+	case s.Unready.IsZero():
+		s.Unready = time.Now()
+	}
 	if !s.pending && !s.overruled && !s.stopping {
 		s.cancel()
 	}
