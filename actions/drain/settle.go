@@ -132,10 +132,11 @@ func (d *drain) signalBy(p *pod) time.Time {
 
 var errTooSlow = errors.New("the API server is too slow to settle every pod and still evict them all in time")
 
-// hasTimeToSettle reports whether the pods in the queue could all settle too, and keep their grace periods.
+// hasTimeToSettle reports whether the pods queued behind this one could all settle too, and keep their grace periods.
 // To settle takes a second turn, which in a storm would otherwise cost the last pods their SIGTERM.
 func (d *drain) hasTimeToSettle(p *pod) bool {
-	return d.shared.gates.evictions.Fits(2, d.schedule.waveEnd(p.wave).Sub(d.signalBy(p)))
+	end := d.schedule.waveEnd(p.wave)
+	return d.shared.gates.evictions.Fits(end, 2, end.Sub(d.signalBy(p)))
 }
 
 // awaitList reports whether a watch has its first list, and if not, what the pod does instead.

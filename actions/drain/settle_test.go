@@ -339,6 +339,30 @@ func TestUrgentPodSettlesAheadOfAQueueThatHasTime(t *testing.T) {
 	})
 }
 
+func TestPodThatHasTimeSettlesBesideAQueueThatHasNone(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.deadlines(time.Hour, time.Hour)
+		web := r.app("web", []string{"other", "node"})
+		// These are held back by the limit for one workload, which leaves turns for other pods.
+		r.Intercept(func(_ context.Context, request kubetest.Request) error {
+			if request.Is("evict") && request.Name != "web-1" {
+				time.Sleep(2500 * time.Millisecond)
+			}
+			return nil
+		})
+		r.drainMany(1, func(node string) {
+			for i := range 30 * inFlight {
+				r.AddPod(node, fmt.Sprint("slow-", i), kubetest.OwnedBy("ReplicaSet", "slow"))
+			}
+		}, func() {
+			time.Sleep(10 * sec)
+			r.drain("")
+		})
+		r.wantRequests("patch pods", 1)
+		r.wantSignalledWithin(web.pods[1], 13*sec, 25*sec)
+	})
+}
+
 func TestSettlingPodIsPutBackWhenItIsNeededAgain(t *testing.T) {
 	crash := func(r *rig) { kubetest.Edit(r.Cluster, "default", "web-0", kubetest.Unready) }
 	for name, test := range map[string]struct {

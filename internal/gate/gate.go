@@ -76,14 +76,15 @@ func (g *Gate) Stuck(quotas ...Quota) bool {
 	return slices.ContainsFunc(quotas, func(q Quota) bool { return 2*g.stuck[q] >= q.Most })
 }
 
-// Fits reports whether, at the server's present pace, those who wait could each take that many
-// turns and be served with the margin to spare. It passes over deadlines that are lost already.
-func (g *Gate) Fits(turns int, margin time.Duration) bool {
+// Fits reports whether, at the server's present pace, those who wait could each take that many turns
+// and be served with the margin to spare. It answers only for those who come after the given deadline.
+func (g *Gate) Fits(after time.Time, turns int, margin time.Duration) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := time.Now()
 	for i, t := range g.waiting {
-		if left := t.deadline.Sub(now); left > 0 && left < margin+time.Duration((i+1)*turns)*g.pace {
+		behind := !after.IsZero() && !t.deadline.Before(after)
+		if behind && t.deadline.Sub(now) < margin+time.Duration((i+1)*turns)*g.pace {
 			return false
 		}
 	}

@@ -77,9 +77,12 @@ func TestQueueFitsWhileTheServersPaceServesItByItsDeadlines(t *testing.T) {
 			margin time.Duration
 			want   bool
 		}{{1, 6 * takes, true}, {1, 7 * takes, false}, {2, 2 * takes, true}, {3, 0, false}} {
-			if got := g.Fits(test.turns, test.margin); got != test.want {
+			if got := g.Fits(time.Now(), test.turns, test.margin); got != test.want {
 				t.Errorf("Fits(%d, %s) = %t", test.turns, test.margin, got)
 			}
+		}
+		if !g.Fits(time.Now().Add(time.Hour), 3, 0) || !g.Fits(time.Time{}, 3, 0) {
+			t.Error("one that comes after all deadlines is told that it would hold them up")
 		}
 	})
 }
