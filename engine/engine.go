@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -42,6 +43,9 @@ type Options struct {
 	//
 	// Deprecated: Use LeaseValid.
 	SureToLead func() bool
+	// Previous is the Engine that this one replaces, whose Wait has returned. The runs that
+	// it finished for machines with no Node are in no store, and would otherwise be repeated.
+	Previous *Engine
 }
 
 // Engine runs pipelines for the events that it is told of as a [Sink], and
@@ -98,7 +102,27 @@ func Start(ctx context.Context, options Options) *Engine {
 	for _, instance := range options.Store.Instances() {
 		e.machine(instance).refresh()
 	}
+	if options.Previous != nil {
+		e.inherit(options.Previous)
+		// Otherwise each Engine would keep all before it in memory.
+		e.options.Previous = nil
+	}
 	return e
+}
+
+// inherit takes over the finished runs that only the previous Engine's memory has.
+// The notice of an unfinished one was not acknowledged, so it comes again.
+func (e *Engine) inherit(previous *Engine) {
+	previous.mu.Lock()
+	defer previous.mu.Unlock()
+	for _, old := range previous.machines {
+		if _, stored := e.options.Store.Get(old.instance); !stored {
+			m := e.machine(old.instance)
+			m.base.Record.Runs = slices.DeleteFunc(old.view.clone().Runs, func(r RunRecord) bool { return !r.finished() })
+			m.active = old.active
+			m.refresh()
+		}
+	}
 }
 
 // Wait returns once the context has ended, every step has stopped, and the

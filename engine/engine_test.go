@@ -67,3 +67,49 @@ func TestControllerForgetsMachinesThatHaveGone(t *testing.T) {
 		w.equal("what is still in memory", p.Remembered(), 0)
 	})
 }
+
+func TestNextEngineDoesNotRepeatTheRunOfAMachineThatHasGone(t *testing.T) {
+	for name, c := range map[string]struct{ deletedAfter int }{
+		"deleted before the first reload": {0},
+		"deleted between two":             {1},
+		"deleted after the last":          {2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(w *world) {
+				scaleIn := pipeline(engine.LifecycleTerminate, heartbeat(), step("other", takes(second)), complete())
+				p, event := w.controller(scaleIn), hook("a")
+				p.Notify(event)
+				w.pass(minute)
+				for reloads := range 3 {
+					if reloads > 0 {
+						p = p.reload(scaleIn)
+					}
+					if reloads == c.deletedAfter {
+						w.Remove(w.Node("a"))
+					}
+					w.pass(minute)
+				}
+				w.equal("the repeat is acknowledged", closed(p.Notify(event)), true)
+				w.pass(minute)
+				w.wantCalls("other", "complete", "notify")
+				w.pass(16 * minute)
+				w.equal("what is still in memory", p.reload(scaleIn).Remembered(), 0)
+			})
+		})
+	}
+}
+
+func TestNextEngineTakesUpARunThatHadNoNodeAndDidNotFinish(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, event := w.controller(pipeline(engine.LifecycleTerminate, heartbeat(), step("stuck", hang), complete())), hook("stranger")
+		p.Notify(event)
+		w.pass(second)
+		p = p.reload(pipeline(engine.LifecycleTerminate, heartbeat(), complete()))
+		w.pass(second)
+		w.wantCalls("stuck")
+		receipt := p.Notify(event)
+		w.pass(minute)
+		w.wantCalls("stuck", "complete", "notify")
+		w.equal("acknowledged", closed(receipt), true)
+	})
+}

@@ -75,6 +75,10 @@ func (m *machine) surviving() Record {
 func differ(a, b string) bool { return a != "" && b != "" && a != b }
 
 func (m *machine) noteMissing() {
+	if m.presence == nodePresent {
+		// From now on its record is only in memory.
+		m.active = time.Now()
+	}
 	if m.presence == nodePresent && m.base.Node.Ready && !slices.ContainsFunc(m.view.Runs, m.engine.expectsDeletion) {
 		m.presence, m.awaitedUntil = nodeAwaited, time.Now().Add(registerAgain)
 	} else if m.presence == nodePresent || reached(m.awaitedUntil, time.Now()) {

@@ -263,6 +263,12 @@ func (p *process) stop() {
 	p.done.Wait()
 }
 
+// reload stops the process, and starts the one that goes on from it with these pipelines.
+func (p *process) reload(pipelines ...*engine.Pipeline) *process {
+	p.stop()
+	return p.world.start(engine.Options{Role: p.role, Pipelines: pipelines, Previous: p.Engine})
+}
+
 // crash ends the process with no last write. It does not wait, so the process itself may call it.
 func (p *process) crash() {
 	p.dead.Store(true)

@@ -86,3 +86,20 @@ func TestReloadLetsARunFinishAndKeepsOneThatWaits(t *testing.T) {
 	r.interrupt(fleet{})
 	r.wantWebhooks("first", "second")
 }
+
+func TestMessageThatComesAgainAfterAReloadStartsNoSecondRun(t *testing.T) {
+	r := newRig(t, time.Hour)
+	h := r.leader(lab.HandlerOptions{Config: r.config(saying("first"))})
+	const instance = "i-0d0d0d0d0d0d0d0d0"
+	r.cloud.AddInstances(workers, instance)
+	message := standin.Spot(instance, "terminate")
+	r.queue.Send(message)
+	r.awaitEmptyQueue()
+
+	r.rewrite(h, r.config(saying("second")))
+	h.Signal(syscall.SIGHUP)
+	r.awaitLog(h, "reloaded the configuration")
+	r.queue.Send(message)
+	r.awaitEmptyQueue()
+	r.wantWebhooks("first")
+}

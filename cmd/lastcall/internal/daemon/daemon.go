@@ -178,19 +178,23 @@ func (d *Daemon) apiHealth(err error) {
 
 // serve runs an engine for each configuration until the context ends: an agent's life, or a controller's term.
 func (d *Daemon) serve(until context.Context) {
+	var last *engine.Engine
 	for until.Err() == nil {
-		d.serveWith(until, d.current.Load())
+		last = d.serveWith(until, d.current.Load(), last)
 	}
 }
 
-func (d *Daemon) serveWith(until context.Context, s *setup) {
+// serveWith returns the last engine to have run, once that has stopped.
+func (d *Daemon) serveWith(until context.Context, s *setup, previous *engine.Engine) *engine.Engine {
 	s.serving.Lock()
 	defer s.serving.Unlock()
 	if d.current.Load() != s {
-		return
+		return previous
 	}
 	ctx, stop := context.WithCancel(context.WithoutCancel(until))
-	e := engine.Start(ctx, s.options)
+	options := s.options
+	options.Previous = previous
+	e := engine.Start(ctx, options)
 	defer d.store.Attach(e)()
 	d.engine.Store(e)
 	defer d.engine.Store(nil)
@@ -209,6 +213,7 @@ func (d *Daemon) serveWith(until context.Context, s *setup) {
 	stop()
 	e.Wait()
 	sources.Wait()
+	return e
 }
 
 func (d *Daemon) busy() bool { return d.runs()[string(engine.StateRunning)] > 0 }
