@@ -233,12 +233,13 @@ func (m *machine) busy() bool {
 
 // retire forgets a controller's machine once nothing is left to do for it, or returns when it can.
 func (m *machine) retire() time.Time {
-	// Without a Node, the only tombstones are those in memory.
+	// Without a Node, the only tombstones are those in memory, and a Node may be deleted soon after its event has ended.
 	const remembered = 15 * time.Minute
 	e := m.engine
 	if e.role == Agent || m.confirming || m.writer.busy || m.undoer.cancel != nil || m.presence == nodeAwaited || m.busy() || len(m.receipts)+len(m.released) > 0 {
 		return time.Time{}
 	}
+	since := m.active
 	if m.presence == nodePresent {
 		open := func(r RunRecord) bool { return r.Live() || e.owns(&r) && !r.finished() }
 		if m.dirty() || len(m.runs) > 0 || len(m.view.Undo) > 0 || slices.ContainsFunc(m.view.Runs, open) {
@@ -249,7 +250,12 @@ func (m *machine) retire() time.Time {
 				return time.Time{}
 			}
 		}
-	} else if until := m.active.Add(remembered); time.Now().Before(until) {
+		since = time.Time{}
+		for _, run := range m.view.Runs {
+			since = timeutil.Later(since, run.Ended)
+		}
+	}
+	if until := since.Add(remembered); time.Now().Before(until) {
 		return until
 	}
 	if e.machines[m.instance] == m {

@@ -130,3 +130,50 @@ func TestFinishedRunIsKeptWhenItsNodeRegistersAgainAfterTheHook(t *testing.T) {
 		w.wantCalls("drain", "notify", "complete", "notify")
 	})
 }
+
+func TestEndedEventIsRememberedWhenItsNodeIsDeletedSoonAfter(t *testing.T) {
+	for name, between := range map[string]func(*process, *engine.Pipeline) *process{
+		"by the same engine": func(p *process, _ *engine.Pipeline) *process { return p },
+		"after a reload":     func(p *process, same *engine.Pipeline) *process { return p.reload(same) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(w *world) {
+				scaleIn := pipeline(engine.LifecycleTerminate, step("other", succeed), complete())
+				p, event := w.controller(scaleIn), hook("a")
+				p.Notify(event)
+				w.pass(second)
+				w.RebootNode("a")
+				w.pass(minute)
+				w.wantRuns("finished success ended")
+				p = between(p, scaleIn)
+				w.pass(minute)
+				w.Remove(w.Node("a"))
+				w.pass(minute)
+				w.equal("the repeat is acknowledged", closed(p.Notify(event)), true)
+				w.pass(minute)
+				w.wantCalls("other", "complete", "notify")
+				w.pass(16 * minute)
+				w.equal("what is still in memory", p.Remembered(), 0)
+			})
+		})
+	}
+}
+
+func TestNodeThatRegistersAfterItsMachineWasReportedOffIsCordonedByTheNextNotice(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, notice := w.controller(pipeline(engine.SpotInterruption, cordon())), spot()
+		p.Notify(notice)
+		w.pass(second)
+		p.Gone("i-a")
+		w.pass(second)
+		w.Remove(w.Node("a"))
+		w.pass(second)
+		w.AddNode("a")
+		w.pass(second)
+		w.wantCordon(false)
+		p.Notify(notice)
+		w.pass(second)
+		w.wantCordon(true)
+		w.wantCalls("cordon", "notify", "cordon", "notify")
+	})
+}

@@ -343,6 +343,11 @@ func (g *game) settle() {
 	for _, node := range scenarioNodes {
 		g.operate(move{Kind: "restore", Node: node})
 	}
-	g.pass(10 * minute)
+	// The crash that follows an endless step comes only now.
+	g.pass(minute)
+	g.process(engine.Agent)
+	controller = g.process(engine.Controller)
+	// An event that has ended is remembered for 15 minutes.
+	g.pass(20 * minute)
 	g.audit.atEnd(controller)
 }
