@@ -107,13 +107,23 @@ func withEntry(record engine.Record, call *engine.Call, e edit, changed bool) (e
 	}
 	encoded, _ := json.Marshal(e) // it holds only strings and booleans
 	entry := engine.UndoEntry{Run: call.Run.ID, Step: call.Step, At: time.Now().UTC(), Edit: encoded}
-	// An edit that somebody keeps reverting is recorded once.
-	if !slices.ContainsFunc(record.Undo, func(u engine.UndoEntry) bool {
-		return u.Run == entry.Run && u.Step == entry.Step && bytes.Equal(u.Edit, encoded)
-	}) {
-		record.Undo = append(slices.Clone(record.Undo), entry)
+	// An edit that somebody keeps reverting is recorded once. After another to the same key it is needed again, as the newest is undone first.
+	for _, u := range slices.Backward(record.Undo) {
+		if u.Run == entry.Run && u.Step == entry.Step && bytes.Equal(u.Edit, encoded) {
+			return record, true
+		}
+		if other, err := decodeEdit(u.Edit); err == nil && (shareKey(e.Taints, other.Taints) || shareKey(e.Labels, other.Labels)) {
+			break
+		}
 	}
+	record.Undo = append(slices.Clone(record.Undo), entry)
 	return record, true
+}
+
+func shareKey(a, b []setting) bool {
+	return slices.ContainsFunc(a, func(s setting) bool {
+		return slices.ContainsFunc(b, func(other setting) bool { return s.Key == other.Key })
+	})
 }
 
 // Cordoned implements [deps.Editor].

@@ -105,6 +105,31 @@ func TestEditsAreRevertedNewestFirst(t *testing.T) {
 	})
 }
 
+func TestOperatorsValueComesBackWhenAResumedRunRepeatsItsEdits(t *testing.T) {
+	for _, c := range []struct{ meanwhile, want string }{{"second", "team=old"}, {"new", "team=new"}} {
+		onBench(t, func(b *bench) {
+			for _, value := range []string{"old", c.meanwhile} {
+				b.operator(label("team", value))
+				b.edit(deps.Change{Labels: map[string]string{"team": "first"}})
+				b.edit(deps.Change{Labels: map[string]string{"team": "second"}})
+			}
+			b.undoAll()
+			b.equal("the Node", b.marks(), c.want)
+		})
+	}
+}
+
+func TestEditThatSomebodyKeepsRevertingIsRecordedOnce(t *testing.T) {
+	onBench(t, func(b *bench) {
+		for range 3 {
+			b.operator(func(n *corev1.Node) { n.Spec.Unschedulable, n.Spec.Taints = false, nil })
+			b.edit(deps.Change{Cordon: true})
+			b.edit(deps.Change{Taints: taints("ours")})
+		}
+		b.equal("undo entries", len(b.get().Record.Undo), 2)
+	})
+}
+
 func TestEditThatMeetsAConflictKeepsTheOtherChange(t *testing.T) {
 	onBench(t, func(b *bench) {
 		rival := sync.OnceFunc(func() {
