@@ -164,9 +164,11 @@ func TestNoRequestFailsWhenTheLeadersOwnNodeIsDrained(t *testing.T) {
 func TestKubectlDrainFinishesWhenLastcallIsUninstalledUnderIt(t *testing.T) {
 	skipIfShort(t)
 	r := assisting(t, nodes{cluster.Stays})
-	r.deploy(lab.PodSpec{Annotations: map[string]string{"lastcall.dev/settle": "80s"}}, 1, nodes{first, cluster.Stays})
+	// The run never finishes, which would hold up the undo of later tests on a shared node.
+	node := r.addNode(nodelab.NodeOptions{})
+	r.deploy(lab.PodSpec{Annotations: map[string]string{"lastcall.dev/settle": "80s"}}, 1, nodes{node, cluster.Stays})
 	drained := make(chan error)
-	go func() { drained <- r.kubectlDrain(first) }()
+	go func() { drained <- r.kubectlDrain(node) }()
 	r.awaitEndpoints(t.Context(), 1)
 	installed = ""
 	lab.Check(t, cluster.Uninstall(t.Context()))
@@ -178,4 +180,13 @@ func TestKubectlDrainFinishesWhenLastcallIsUninstalledUnderIt(t *testing.T) {
 		pods, err := r.Client.Pods(lab.HandlerNamespace).List(t.Context(), metav1.ListOptions{})
 		return err == nil && len(pods) == 0
 	})
+
+	if run := r.lastRun(node); run.ID == "" || !run.Live() {
+		t.Fatalf("want a live run to be left in the record, got %+v", run)
+	}
+	var report struct{ Restored, Cordoned bool }
+	status := r.lastcall(&report, "restore", node.Name, "--force", "--wait", "1s")
+	if run := r.lastRun(node); status != 0 || !report.Restored || !report.Cordoned || run.Live() {
+		t.Errorf("want the run ended and kubectl's cordon kept; restore exited with %d and reported %+v, and the run is %+v", status, report, run)
+	}
 }
