@@ -164,7 +164,11 @@ func (f *forecast) playPod(ctx context.Context, pod *corev1.Pod, wave int, opene
 		p.KeepServingSeconds, f.kept[pod.UID], asked = int64(until.Sub(asked)/time.Second), until.After(asked), until
 	}
 	if p.unserving = asked; stop.settling > 0 {
-		until := timeutil.Later(asked, timeutil.Earlier(asked.Add(settle), s.signalBy(wave, stop, opened)))
+		settled := asked.Add(settle)
+		if f.timing != nil {
+			settled = settled.Add(meanRestart(settle))
+		}
+		until := timeutil.Later(asked, timeutil.Earlier(settled, s.signalBy(wave, stop, opened)))
 		p.SettleSeconds, p.Unsettled, asked = until.Sub(asked).Round(time.Second/10).Seconds(), until.Sub(asked) < settle, until
 	}
 	if p.signalled, p.given = asked, s.cut(wave, stop, asked); p.given < stop.grace {

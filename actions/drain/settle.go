@@ -16,7 +16,9 @@ import (
 )
 
 const (
-	// longestUnbroken is as long as a pod can be sure to stay out of service, since its kubelet puts it back every 10 s.
+	// statusPeriod is how often a kubelet puts its pods back in service.
+	statusPeriod = 10 * time.Second
+	// longestUnbroken is as long as a pod can be sure to stay out of service between two of those times.
 	longestUnbroken = 8 * time.Second
 	// watchLag is how long the watches are given to show a write of ours.
 	watchLag = 2 * time.Second
@@ -275,6 +277,12 @@ func settleTime(settle time.Duration, m membership) time.Duration {
 		return 0
 	}
 	return settle + min(settle, longestUnbroken) + proven
+}
+
+// meanRestart is what starting over adds to settling on average: how often the kubelet interrupts the wait, times half of it.
+func meanRestart(settle time.Duration) time.Duration {
+	unbroken := min(settle, longestUnbroken)
+	return time.Duration(unbroken.Seconds() / statusPeriod.Seconds() * float64(unbroken/2))
 }
 
 // setLeaving tells the other drains of this process whether they can rely on the pod. It reports false if the pod has to think again.
