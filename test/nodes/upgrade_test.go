@@ -23,6 +23,8 @@ func TestUpgradeAndRollbackInMidDrainLoseNothing(t *testing.T) {
 	values := fmt.Sprintf("{preset: aws, webhook: {url: %q}}", address)
 	installed = ""
 	lab.Check(t, cluster.Uninstall(t.Context()))
+	// Earlier tests have recorded event types that the first release does not know, as the manual warns for a rollback.
+	r.kubectl("", "annotate", "nodes", "--all", "lastcall.dev/record-")
 	lab.Check(t, cluster.InstallReleased(t.Context(), values, first, second, cluster.Stays))
 
 	schedule := func(in time.Duration) {
