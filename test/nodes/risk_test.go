@@ -5,7 +5,6 @@ package nodes_test
 import (
 	"encoding/json"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -392,8 +391,14 @@ func TestPlanExpectsTheTimeThatADrainThenTakes(t *testing.T) {
 			var plan struct{ TakesSeconds, ExpectedSeconds float64 }
 			r.lastcall(&plan, "plan", second.Name, "--event", "spot-interruption")
 			took := drain(second)
-			if t.Logf("worst %.0f s, expected %.1f s, took %.1f s", plan.TakesSeconds, plan.ExpectedSeconds, took); plan.ExpectedSeconds == 0 || math.Abs(took-plan.ExpectedSeconds) > max(2, took/10) {
-				t.Error("that is more than 10% and 2 s off")
+			t.Logf("worst %.0f s, expected %.1f s, took %.1f s", plan.TakesSeconds, plan.ExpectedSeconds, took)
+			margin, restart := max(2, took/10), 0.0
+			if k.service {
+				// No plan can know whether the kubelet will make a pod settle twice.
+				restart = 3
+			}
+			if least, most := plan.ExpectedSeconds-margin, plan.ExpectedSeconds+margin+restart; plan.ExpectedSeconds == 0 || took < least || took > most {
+				t.Errorf("that is not between %.1f and %.1f s", least, most)
 			}
 		})
 	}
