@@ -18,14 +18,14 @@ func TestPlanExpectsTheMeanTimeOfADrainThatTheKubeletInterrupts(t *testing.T) {
 		t.Run(settle, func(t *testing.T) {
 			var expected, mean float64
 			settings := fmt.Sprintf(`{"settle": %q}`, settle)
-			for i := range time.Duration(drains) {
+			for i := range drains {
 				inRig(t, func(r *rig) {
 					web := r.app("web", []string{"other", "node"}, kubetest.Shutdown(2*sec))
 					r.deps.Past = func(context.Context) deps.Timings {
 						return deps.Timings{kube.WorkloadOf(web.pods[1]): {Stop: 2 * sec}}
 					}
 					// The drains start at even distances over the kubelet's period.
-					time.Sleep(kubetest.StatusPeriod * (2*i + 1) / (2 * drains))
+					time.Sleep(kubetest.StatusPeriod * time.Duration(2*i+1) / (2 * drains))
 					_, data := r.plan(settings)
 					start := time.Now()
 					r.drain(settings)
