@@ -49,7 +49,9 @@ func assisting(t *testing.T, controllersOn nodes, env ...string) *rig {
 }
 
 func (r *rig) kubectlDrain(node *nodelab.Node) error {
-	_, err := r.Kubectl(r.t.Context(), "", "drain", node.Name, "--ignore-daemonsets", "--force", "--timeout", lab.Patience.String())
+	// A debit that lastcall had no chance to remove holds the budget for two minutes.
+	timeout := 2*time.Minute + lab.Patience
+	_, err := r.Kubectl(r.t.Context(), "", "drain", node.Name, "--ignore-daemonsets", "--force", "--timeout", timeout.String())
 	return err
 }
 
