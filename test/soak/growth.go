@@ -76,7 +76,7 @@ func warmSizes(sizes []size) []size {
 	return sizes[first:]
 }
 
-// judgeGrowth compares the veteran's last round with its first, and for memory with its first after the warm-up.
+// judgeGrowth compares the veteran's last round with its first, and judges memory by its trend after the warm-up.
 func judgeGrowth(sizes []size) (problems []string) {
 	if len(sizes) < 2 {
 		return nil
@@ -94,10 +94,27 @@ func judgeGrowth(sizes []size) (problems []string) {
 	// A step's first timeout or failure adds a histogram of 14 series.
 	compare("metric series", first.series, last.series, 30)
 	if warm := warmSizes(sizes); warm != nil {
-		compare("resident memory (MiB)", warm[0].rss/mib, last.rss/mib, 8)
-		compare("heap goal (MiB)", warm[0].heap/mib, last.heap/mib, 4)
+		from, to := trend(warm, func(s size) float64 { return s.rss / mib })
+		compare("resident memory (MiB)", from, to, 8)
+		from, to = trend(warm, func(s size) float64 { return s.heap / mib })
+		compare("heap goal (MiB)", from, to, 4)
 	}
 	return problems
+}
+
+// trend returns the ends of the least-squares line through two or more rounds.
+// Resident memory differs by up to 12 MiB from one round to the next, so two rounds alone tell nothing.
+func trend(sizes []size, value func(size) float64) (from, to float64) {
+	middle := float64(len(sizes)-1) / 2
+	var mean, covariance, variance float64
+	for i, s := range sizes {
+		x := float64(i) - middle
+		mean += value(s) / float64(len(sizes))
+		covariance += x * value(s)
+		variance += x * x
+	}
+	rise := covariance / variance * middle
+	return mean - rise, mean + rise
 }
 
 func fewestGoroutines(sizes []size) float64 {

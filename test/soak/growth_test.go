@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math"
 	"testing"
 	"time"
 )
@@ -13,6 +14,8 @@ func TestGrowthIsToldFromNoiseAndWarmUp(t *testing.T) {
 		"memory that levels off":      {at: func(minute float64, s *size) { s.heap += min(minute, 15) * mib }},
 		"a busy last round":           {at: func(minute float64, s *size) { s.goroutines += 30 * max(0, minute-22) }},
 		"memory that goes on growing": {at: func(minute float64, s *size) { s.heap += minute * mib }, want: "heap goal"},
+		"memory that only scatters":   {at: func(minute float64, s *size) { s.rss += 9 * math.Mod(minute, 2) * mib }},
+		"a leak under the scatter":    {at: func(minute float64, s *size) { s.rss += (2*minute - 9*math.Mod(minute, 2)) * mib }, want: "resident memory"},
 		"a goroutine leak":            {at: func(minute float64, s *size) { s.goroutines += 2 * minute }, want: "goroutines"},
 		"files lost in the warm-up":   {at: func(minute float64, s *size) { s.files += 2 * min(minute, 15) }, want: "open files"},
 		"series added in the warm-up": {at: func(minute float64, s *size) { s.series += 3 * min(minute, 15) }, want: "metric series"},
