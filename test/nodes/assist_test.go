@@ -49,8 +49,10 @@ func assisting(t *testing.T, controllersOn nodes, env ...string) *rig {
 }
 
 func (r *rig) kubectlDrain(node *nodelab.Node) error {
-	// A debit that lastcall had no chance to remove holds the budget for two minutes.
-	timeout := 2*time.Minute + lab.Patience
+	return r.kubectlDrainWithin(node, lab.Patience)
+}
+
+func (r *rig) kubectlDrainWithin(node *nodelab.Node, timeout time.Duration) error {
 	_, err := r.Kubectl(r.t.Context(), "", "drain", node.Name, "--ignore-daemonsets", "--force", "--timeout", timeout.String())
 	return err
 }
@@ -170,7 +172,8 @@ func TestKubectlDrainFinishesWhenLastcallIsUninstalledUnderIt(t *testing.T) {
 	node := r.addNode(nodelab.NodeOptions{})
 	r.deploy(lab.PodSpec{Annotations: map[string]string{"lastcall.dev/settle": "80s"}}, 1, nodes{node, cluster.Stays})
 	drained := make(chan error)
-	go func() { drained <- r.kubectlDrain(node) }()
+	// A debit that lastcall had no chance to remove holds the budget for two minutes.
+	go func() { drained <- r.kubectlDrainWithin(node, 2*time.Minute+lab.Patience) }()
 	r.awaitEndpoints(t.Context(), 1)
 	installed = ""
 	lab.Check(t, cluster.Uninstall(t.Context()))
