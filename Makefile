@@ -26,18 +26,19 @@ tools: ## Install every program that tests and linters use into .tools/
 	@hack/tools.sh
 
 test: ## Run the tests (PKG=./engine ARGS='-run Resume -v' narrows them)
-	@hack/tools.sh cluster imds moto helm cfn tofu python debian
+	@hack/tools.sh cluster imds moto helm release cfn tofu python debian
 	@hack/test.sh $(PKG) $(ARGS)
 
 test-nodes: ## Run the tests on real nodes; needs root (ARGS=-short leaves out near repeats; ARGS='-run NoRequest -count 10' repeats some)
-	@hack/tools.sh nodes
+	@hack/tools.sh nodes release
 	go test -tags nodes -count=1 -timeout 90m -v ./test/nodes $(ARGS)
 
-lint: ## Run go vet, golangci-lint and buf lint
+lint: ## Run go vet, golangci-lint, buf lint and actionlint
 	@hack/tools.sh lint proto
 	go vet -tags nodes $(PKG)
 	$(PINNED) golangci-lint run $(PKG)
 	if [ -f buf.yaml ]; then $(PINNED) buf lint; elif [ -d proto ]; then $(PINNED) buf lint proto; fi
+	$(PINNED) actionlint .github/workflows/*.yml
 
 generate: ## Rewrite the generated files
 	@hack/tools.sh proto helm python

@@ -55,7 +55,7 @@ if [[ -s $LASTCALL_SKIP_LOG ]]; then
   echo
   echo "================ TESTS WERE SKIPPED ================"
   sort "$LASTCALL_SKIP_LOG" | uniq -c | awk '{ printf "%4d need %s\n", $1, $2 }'
-  echo "Two need root to install: sudo apt-get install buildah prometheus-alertmanager"
+  echo "One needs root to install: sudo apt-get install prometheus-alertmanager"
   echo "'make test' installs the others if micromamba, mamba or conda is on PATH."
   echo "===================================================="
   [[ ${CI:-} == true ]] && status=1

@@ -116,15 +116,17 @@ install_nodes() {
     install_helm
 }
 
-# Both read files at fixed paths, so they work only when installed for the whole machine.
-install_debian() { from_debian "buildah prometheus-alertmanager" buildah prometheus-alertmanager; }
+# It reads files at fixed paths, so it works only when installed for the whole machine.
+install_debian() { from_debian prometheus-alertmanager prometheus-alertmanager; }
 install_imds() { from_go github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@v1.13.0; }
 install_moto() { from_conda moto moto_server moto flask flask-cors; }
 install_helm() { from_conda helm helm kubernetes-helm; }
 install_cfn() { from_conda cfn cfn-lint cfn-lint; }
 install_tofu() { from_conda tofu tofu opentofu; }
 install_api() { from_go golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f; }
-install_lint() { from_conda lint golangci-lint golangci-lint=2.12; }
+install_lint() { from_conda lint golangci-lint golangci-lint=2.12 && from_conda actionlint actionlint actionlint=1.7; }
+install_goreleaser() { from_conda goreleaser goreleaser goreleaser=2.11; }
+install_release() { install_goreleaser && from_conda release "cosign syft" cosign=3.0 syft=1; }
 
 install_proto() {
   from_conda buf buf buf &&
@@ -138,7 +140,7 @@ install_python() {
     { conda_env python python grpcio grpcio-tools protobuf && ln -sf "$tools/python/bin/python3" "$bin/python3-grpc"; }
 }
 
-(($#)) || set -- cluster imds moto helm cfn tofu python debian lint api proto
+(($#)) || set -- cluster imds moto helm release cfn tofu python debian lint api proto
 missing=()
 for group; do
   if ! declare -F "install_$group" >/dev/null; then

@@ -3,10 +3,13 @@
 preset: auto
 
 image:
-  # Required. `make image IMAGE=REGISTRY/lastcall PUSH=true` builds and pushes it.
+  # Required in a checkout, where `make image IMAGE=REGISTRY/lastcall PUSH=true` builds and pushes it.
+  # A chart from `make release` has its own image, pinned by digest, unless repository, tag or digest is set.
   repository: ""
   # The chart's appVersion if empty.
   tag: ""
+  # Pins the Linux image, as sha256:HEX.
+  digest: ""
   pullPolicy: IfNotPresent
   # Names of Secrets.
   pullSecrets: []

@@ -1,42 +1,63 @@
 package deploy_test
 
 import (
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
+
+	"github.com/google/go-containerregistry/pkg/crane"
 
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 )
 
-func TestImageIsBuiltByAProgramThatCanBuildIt(t *testing.T) {
+func TestImageRunsVersionAndValidate(t *testing.T) {
 	t.Parallel()
-	const works, noBuildx, noEngine = "true", `[ "$1" != buildx ]`, `[ "$1" != info ]`
-	for name, c := range map[string]struct {
-		docker, buildah, asked string
-		want, complaint        string
-	}{
-		"both work":             {docker: works, buildah: works, want: "docker"},
-		"no docker":             {buildah: works, want: "buildah"},
-		"docker without buildx": {docker: noBuildx, buildah: works, want: "buildah"},
-		"docker with no engine": {docker: noEngine, buildah: works, want: "buildah"},
-		"one is asked for":      {docker: works, buildah: works, asked: "buildah --root /x", want: "buildah --root /x"},
-		"that one cannot":       {docker: noEngine, buildah: works, asked: "docker", complaint: "docker cannot reach its engine"},
-		"neither can":           {docker: noBuildx, complaint: "docker has no buildx plugin\n  buildah is not on PATH"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			path := t.TempDir()
-			for program, script := range map[string]string{"docker": c.docker, "buildah": c.buildah} {
-				if script != "" {
-					lab.Check(t, os.Chmod(write(t, filepath.Join(path, program), "#!/bin/sh\n"+script), 0o755))
-				}
-			}
-			p, ok := attempt(t, lab.Command{Program: "bash", Args: []string{shipped("image/builder.sh")}, Env: []string{"PATH=" + path, "BUILDER=" + c.asked}})
-			if ok != (c.complaint == "") || strings.TrimSpace(p.Stdout()) != c.want || !strings.Contains(p.Logs(), c.complaint) {
-				t.Errorf("succeeded: %v, and printed:\n%s", ok, p.Logs())
-			}
-		})
+	if runtime.GOOS != "linux" {
+		t.Skip("the image is for Linux")
+	}
+	archive := filepath.Join(makeHere(t, "image"), fmt.Sprintf("lastcall_%s_linux_%s_image.tar", version, runtime.GOARCH))
+	image, err := crane.LoadTag(archive, "lastcall:"+version)
+	lab.Check(t, err)
+	file, err := image.ConfigFile()
+	lab.Check(t, err)
+	config := file.Config
+	if config.User != "65532:65532" || !slices.Equal(config.Cmd, []string{"run"}) || !slices.Equal(config.Env, []string{"PATH=/"}) {
+		t.Errorf("the image runs as %+v", config)
+	}
+
+	root := t.TempDir()
+	lab.Check(t, os.Chmod(root, 0o755))
+	for path, content := range filesOf(t, image) {
+		lab.Check(t, os.Chmod(write(t, filepath.Join(root, path), content.text), content.mode))
+	}
+	run := func(args ...string) string {
+		cmd := exec.CommandContext(t.Context(), filepath.Join(root, config.Entrypoint[0]), args...)
+		cmd.Dir, cmd.Env = root, config.Env
+		// Only root can hide this machine's files from it.
+		if os.Geteuid() == 0 {
+			cmd.Path, cmd.Dir = config.Entrypoint[0], "/"
+			cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root, Credential: &syscall.Credential{Uid: 65532, Gid: 65532}}
+		}
+		output, err := cmd.CombinedOutput()
+		if err != nil {
+			t.Fatalf("lastcall %q: %v\n%s", args, err, output)
+		}
+		return string(output)
+	}
+	if got := run("version"); !strings.Contains(got, version) {
+		t.Errorf("version printed %q", got)
+	}
+	// The time zone shows that the image needs no zoneinfo files.
+	write(t, filepath.Join(root, "lastcall.yaml"), "sources: {nodeAge: {nodeSelector: a=b, timeZone: Europe/Berlin, allowedHours: ['Mon-Sun 09:00-17:00']}}")
+	if got := run("validate", "lastcall.yaml"); !strings.Contains(got, "valid: controller") {
+		t.Errorf("validate printed %q", got)
 	}
 }
 

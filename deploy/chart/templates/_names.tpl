@@ -22,9 +22,17 @@ labels:
   app.kubernetes.io/component: {{ .role.name }}
 {{- end -}}
 
+{{/* A released chart names its image in annotations. Their digest does not hold for an image that the values choose. */}}
 {{- define "lastcall.image" -}}
-{{- $repository := required "set image.repository to where you pushed the image; `make image IMAGE=REGISTRY/lastcall PUSH=true` builds and pushes it" .Values.image.repository -}}
-{{- printf "%s:%v" $repository (.Values.image.tag | default .Chart.AppVersion) | quote -}}
+{{- $image := .Values.image -}}
+{{- $repository := $image.repository | default (index .Chart.Annotations "lastcall.dev/image-repository") -}}
+{{- $_ := required "set image.repository to where you pushed the image; `make image IMAGE=REGISTRY/lastcall PUSH=true` builds and pushes it" $repository -}}
+{{- $digest := $image.digest -}}
+{{- if not (or $image.repository $image.tag $digest) -}}
+  {{- $digest = index .Chart.Annotations "lastcall.dev/image-digest" -}}
+{{- end -}}
+{{- $tagged := printf "%s:%v" $repository ($image.tag | default .Chart.AppVersion) -}}
+{{- list $tagged $digest | compact | join "@" | quote -}}
 {{- end -}}
 
 {{/* The port of a source's listen setting. It takes {source, default}. */}}

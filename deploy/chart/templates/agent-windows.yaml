@@ -16,7 +16,8 @@
 {{- $_ := set $pod.spec "securityContext" (dict "windowsOptions" (dict "hostProcess" true "runAsUserName" ($windows.runAsUserName | default "NT AUTHORITY\\Local service"))) }}
 {{- $container := first $pod.spec.containers }}
 {{- $_ := unset $container "securityContext" }}
-{{- $_ := set $container "image" (printf "%s:%s" .Values.image.repository ($windows.tag | default (print (.Values.image.tag | default .Chart.AppVersion) "-windows"))) }}
+{{- $repository := required "a release has no Windows image: push your own with `make image` and `make image-windows`, and set image.repository" .Values.image.repository }}
+{{- $_ := set $container "image" (printf "%s:%s" $repository ($windows.tag | default (print (.Values.image.tag | default .Chart.AppVersion) "-windows"))) }}
 {{- $_ := set $container "command" (list "%CONTAINER_SANDBOX_MOUNT_POINT%/lastcall.exe") }}
 apiVersion: apps/v1
 kind: DaemonSet
