@@ -311,3 +311,27 @@ func TestEvictionsThatAreSlowButAnsweredAreNotReplacedByDeletions(t *testing.T) 
 		}
 	})
 }
+
+// A storm has an agent on each node, and all of them share one queue in the API server.
+func TestDrainThatIsThrottledSendsFewerRequestsAtOnce(t *testing.T) {
+	inRig(t, func(r *rig) {
+		const seats = 3
+		r.pods(30, "web")
+		var open, refused atomic.Int32
+		r.Intercept(func(ctx context.Context, req kubetest.Request) error {
+			if !req.Is("evict") {
+				return nil
+			}
+			defer open.Add(-1)
+			if open.Add(1) > seats {
+				refused.Add(1)
+				return apierrors.NewTooManyRequests("Too many requests, please try again later.", 1)
+			}
+			timeutil.Sleep(ctx, 100*time.Millisecond)
+			return nil
+		})
+		if out := r.drain(""); out.Evicted != 30 || refused.Load() > 40 || r.since(time.Now()) > 6*sec {
+			t.Errorf("%d were evicted in %s, with %d requests refused", out.Evicted, r.since(time.Now()), refused.Load())
+		}
+	})
+}

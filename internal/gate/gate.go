@@ -19,14 +19,19 @@ const (
 	HungAfter = time.Second
 	// stuckAfter is longer than a server that is only busy takes to answer a gate's requests.
 	stuckAfter = 3 * time.Second
+	// throttledFor is how long after the server's last 429 the turns stay narrowed.
+	throttledFor = 30 * time.Second
 )
 
 // Gate hands out turns to send a request, earliest deadline first, and otherwise in order of arrival.
 type Gate struct {
 	mu      sync.Mutex
 	turns   int
-	free    int
+	taken   int
 	waiting []*Turn
+	// narrowed stands in for turns until the given time.
+	narrowed      float64
+	narrowedUntil time.Time
 	// sent counts the unanswered requests. pace is the time that the server has lately needed for each.
 	sent int
 	pace time.Duration
@@ -53,7 +58,7 @@ type Turn struct {
 
 // New makes a gate with that many turns.
 func New(turns int) *Gate {
-	return &Gate{turns: turns, free: turns, open: map[Quota]int{}, stuck: map[Quota]int{}}
+	return &Gate{turns: turns, open: map[Quota]int{}, stuck: map[Quota]int{}}
 }
 
 // Enter queues for a turn. A zero deadline is the last. grant must not block or call the gate.
@@ -67,6 +72,22 @@ func (g *Gate) Enter(deadline time.Time, grant func(*Turn) bool, quotas ...Quota
 	})
 	g.waiting = slices.Insert(g.waiting, at, &Turn{gate: g, deadline: deadline, quotas: quotas, grant: grant})
 	g.admit()
+}
+
+// Throttled halves the turns, since the server's queue is full. Other processes share that queue, as the agents do in
+// a storm, and if each kept all its turns they would fill it again at every retry. Each round of answers gives one back.
+func (g *Gate) Throttled() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.narrowed = max(g.limit()/2, 1)
+	g.narrowedUntil = time.Now().Add(throttledFor)
+}
+
+func (g *Gate) limit() float64 {
+	if time.Now().Before(g.narrowedUntil) {
+		return min(g.narrowed, float64(g.turns))
+	}
+	return float64(g.turns)
 }
 
 // Stuck reports whether requests that have long had no answer fill half of any of the quotas.
@@ -104,7 +125,7 @@ func (t *Turn) Leave() {
 		t.count(g.stuck, -1)
 	}
 	if !t.hung {
-		g.free++
+		g.taken--
 	}
 	g.admit()
 }
@@ -117,7 +138,7 @@ func (t *Turn) Use() (done func()) {
 	g.mu.Unlock()
 	hanging := t.after(HungAfter, func() {
 		t.hung = true
-		g.free++
+		g.taken--
 		g.admit()
 	})
 	sticking := t.after(stuckAfter, func() {
@@ -131,6 +152,7 @@ func (t *Turn) Use() (done func()) {
 		// The server shared that time among the requests that it had. The average goes back about one round of turns.
 		g.pace += (time.Since(began)/time.Duration(max(g.sent, g.turns)) - g.pace) / time.Duration(g.turns)
 		g.sent--
+		g.narrowed += 1 / g.limit()
 		g.mu.Unlock()
 		t.Leave()
 	})
@@ -179,7 +201,7 @@ func (g *Gate) Wait(ctx context.Context, deadline time.Time) (done func()) {
 
 func (g *Gate) admit() {
 	full := func(q Quota) bool { return g.open[q] >= q.Most }
-	for i := 0; g.free > 0 && i < len(g.waiting); {
+	for i := 0; g.taken < int(g.limit()) && i < len(g.waiting); {
 		next := g.waiting[i]
 		if slices.ContainsFunc(next.quotas, full) {
 			i++
@@ -187,7 +209,7 @@ func (g *Gate) admit() {
 		}
 		g.waiting = slices.Delete(g.waiting, i, i+1)
 		if next.grant(next) {
-			g.free--
+			g.taken++
 			next.count(g.open, 1)
 		}
 	}

@@ -19,6 +19,8 @@ import (
 
 var budgetInCause = regexp.MustCompile(`disruption budget (\S+)`)
 
+var throttling = result.Blocker{Kind: result.ByError, Text: "API server throttling"}
+
 // readReply gives the meaning of the answer to an eviction or a deletion.
 func readReply(namespace string, err error) machine.Reply {
 	if err == nil {
@@ -54,7 +56,7 @@ func readReply(namespace string, err error) machine.Reply {
 	case apierrors.IsForbidden(err):
 		failed.RetryAfter = 5 * time.Second
 	case apierrors.IsTooManyRequests(err) && strings.Contains(strings.ToLower(status.Message), "too many requests"):
-		failed.Blocker.Text = "API server throttling"
+		failed.Blocker = throttling
 	}
 	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
 		failed.RetryAfter = time.Duration(seconds) * time.Second

@@ -97,6 +97,9 @@ func (d *drain) send(ctx context.Context, asked machine.Request) {
 		})
 		done := turn.Use()
 		reply := r.perform(sending)
+		if reply.Blocker == throttling {
+			d.Gates.Evictions.Throttled()
+		}
 		done()
 		if overdue.Stop() {
 			tell(reply)
