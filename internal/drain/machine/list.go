@@ -27,6 +27,10 @@ const mostReported = 500
 type list struct {
 	// current is set once the list is known not to lag, and asked once such a list has been asked for.
 	current, asked bool
+	// nextRead is the earliest time to read another pod of which the watch shows no eviction.
+	// That does not hold once an accepted eviction has left a pod running.
+	nextRead    time.Time
+	leftRunning bool
 	// late counts the pods that arrived after the first list, by owner.
 	late      map[types.UID]int
 	lateTotal int
@@ -62,6 +66,9 @@ func (e PodChanged) applyTo(m *Machine) {
 	}
 	p.Object = e.Pod
 	deleted := e.Pod.DeletionTimestamp != nil
+	if !deleted {
+		p.running = e.Pod
+	}
 	// A cache that shows the effect of the drain's own request has caught up.
 	if deleted && p.request.count > 0 {
 		m.list.current = true

@@ -6,6 +6,7 @@
 package machine
 
 import (
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -13,6 +14,7 @@ import (
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/drain/policy"
 	"github.com/lastcall-dev/lastcall/internal/drain/result"
+	"github.com/lastcall-dev/lastcall/internal/placement"
 	"github.com/lastcall-dev/lastcall/internal/timeutil"
 )
 
@@ -113,6 +115,15 @@ func (m *Machine) Stop(now time.Time, cause error) []Command {
 		}
 	}
 	return m.commands
+}
+
+// KnowsServices reports whether it is known what routes to each pod, so that one which left now would have its harm told.
+func (m *Machine) KnowsServices() bool {
+	unknown := func(p *pod) bool {
+		list := p.services.Endpoints
+		return p.Pending() && placement.Ready(p.Object) && !list.Listed && list.Err == nil
+	}
+	return !m.result.Listed.IsZero() && !slices.ContainsFunc(m.pods, unknown)
 }
 
 // Result is what has happened so far. It changes with each call.

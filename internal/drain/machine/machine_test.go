@@ -139,6 +139,26 @@ var scripts = map[string]script{
 		{at: 4 * sec, do: do{event(Confirmed{UID: "web"})}, waits: "blocked by an admission webhook", wake: 34 * sec},
 		{at: 34 * sec, want: "evict with 30s web"},
 	}},
+	"a watch that lags costs one read, and not one for each pod": {pods: pods{readyPod("a"), readyPod("b"), readyPod("c")}, lines: []line{
+		{want: "evict with 30s a; evict with 30s b; evict with 30s c"},
+		{at: sec, do: do{accept("a"), accept("b"), accept("c")}, wake: 3 * sec},
+		{at: 3 * sec, want: "read a"},
+		{at: 4 * sec, do: do{event(Confirmed{UID: "a", Terminating: true})}, wake: 13 * sec},
+		{at: 6 * sec, do: do{showDeleted("a"), showDeleted("b")}, wake: 13 * sec},
+		{at: 13 * sec, want: "read c"},
+	}},
+	"one pod that is left running has the others read at once": {pods: pods{readyPod("a"), readyPod("b"), readyPod("c")}, lines: []line{
+		{want: "evict with 30s a; evict with 30s b; evict with 30s c"},
+		{at: sec, do: do{accept("a"), accept("b"), accept("c")}},
+		{at: 3 * sec, want: "read a"},
+		{at: 4 * sec, do: do{event(Confirmed{UID: "a"})}, want: "read b; read c"},
+	}},
+	"no pod waits for its read past the time to force it": {pods: pods{readyPod("a"), readyPod("b")}, lines: []line{
+		{at: 82 * sec, want: "evict with 30s a; evict with 30s b"},
+		{at: 83 * sec, do: do{accept("a"), accept("b")}},
+		{at: 85 * sec, want: "read a", wake: 87 * sec},
+		{at: 87 * sec, want: "read b"},
+	}},
 	"a remover gets a pod once it has settled": {rules: byRemover, pods: pods{readyPod("web")}, services: behindService, lines: []line{
 		{waits: "waiting for the remover to evict 1 pod"},
 		{at: 10 * sec, do: do{asks(10*sec, 10*sec)}, want: "take out web"},
@@ -198,4 +218,35 @@ func TestPausedDrainStartsOnNoPod(t *testing.T) {
 		{do: do{event(Paused(true))}},
 		{at: sec, do: do{event(Paused(false))}, want: "evict with 30s web"},
 	}}.play(t)
+}
+
+func TestPodThatARemoverTakesBeforeItIsMarkedIsHarmed(t *testing.T) {
+	showEvicted := edit("web", func(pod *corev1.Pod) {
+		pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.DisruptionTarget, Reason: policy.ByEvictionAPI})
+		pod.DeletionTimestamp = &metav1.Time{Time: start.Add(time.Minute)}
+	})
+	marked := []line{{at: 4 * sec, want: "mark web"}, {at: 5 * sec, do: do{accept("web")}}}
+	for name, c := range map[string]struct {
+		before []line
+		then   do
+		harmed bool
+	}{
+		"marked":                           {marked, do{showEvicted}, false},
+		"put back once it was evicted":     {marked, do{showEvicted, showReady("web", true)}, false},
+		"put back before it was evicted":   {marked, do{showReady("web", true), showEvicted}, true},
+		"seen late by a watch that lagged": {nil, do{showEvicted}, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var drain *Machine
+			lines := []line{
+				{do: do{asks(0, 0), func(p *player) { drain = p.Machine }}, want: "take out web"},
+				{at: sec, do: do{accept("web"), showReady("web", false)}},
+			}
+			lines = append(append(lines, c.before...), line{at: 9 * sec, do: c.then})
+			script{rules: byRemover, pods: pods{ofReplicaSet(readyPod("web"))}, services: behindService, lines: lines}.play(t)
+			if harm := drain.Result().Harm; len(harm) > 0 != c.harmed {
+				t.Errorf("the harm is %v", harm)
+			}
+		})
+	}
 }

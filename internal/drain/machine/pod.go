@@ -3,6 +3,8 @@ package machine
 import (
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/lastcall-dev/lastcall/internal/drain/policy"
 	"github.com/lastcall-dev/lastcall/internal/drain/result"
 	"github.com/lastcall-dev/lastcall/internal/placement"
@@ -20,6 +22,8 @@ type pod struct {
 	since time.Time
 	// deleted is when its first deletion was made, by the API server's clock.
 	deleted time.Time
+	// running is its last state before that, or nil if it was never seen so.
+	running *corev1.Pod
 	// stepsRunning is set until its steps have ended, which may be after their stage.
 	stepsRunning bool
 

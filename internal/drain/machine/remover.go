@@ -168,10 +168,14 @@ func (m *Machine) awaitRemover(p *pod) (d decision, waits bool) {
 }
 
 func (m *Machine) evictedByRemover(p *pod) {
-	_, marked := p.Object.Annotations[policy.EvictableAnnotation]
+	marked := p.running != nil && (policy.Evictable(p.running) || p.hold.marked(p.running))
 	preparing := p.isOut() || p.awaitsSteps() || !p.Times.Kept.IsZero() || len(p.services.Shared) > 0
 	if preparing && !marked && !p.hold.since.IsZero() {
 		m.issue(Report{What: EvictedTooSoon, Pod: &p.Pod, After: m.now.Sub(p.hold.since)})
+	}
+	// Only the mark shows that it had settled: its kubelet may have put it back, and the watch may show the eviction late.
+	if !marked {
+		p.Times.Out = time.Time{}
 	}
 	m.startTerminating(p, result.Evicted)
 	m.issue(Report{What: Signalled, Pod: &p.Pod})

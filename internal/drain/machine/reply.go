@@ -13,6 +13,8 @@ const (
 	mostFailedWrites = 3
 	// evictAgainAfter leaves a webhook that has taken an eviction over the time to see to the pod.
 	evictAgainAfter = 30 * time.Second
+	// betweenReads is how long a watch that is seen to lag gets to catch up.
+	betweenReads = 10 * time.Second
 )
 
 var takenOver = result.Blocker{Kind: result.ByError, Text: "an admission webhook, which accepted the eviction and left the pod running"}
@@ -189,14 +191,26 @@ func (m *Machine) awaitTermination(p *pod, r Request) {
 	p.request.state = accepted
 	p.request.unsure = &r
 	p.Reason = result.ForTermination
-	p.until = m.now.Add(watchLag)
+	p.request.readAt = m.now.Add(watchLag)
 }
 
+// confirm reads a pod whose eviction the watch has not shown. In a storm that only lags, so one read stands for all the node's pods.
 func (m *Machine) confirm(p *pod) {
-	if m.reached(p.until) {
-		p.until = time.Time{}
-		m.issue(Confirm{p.Object})
+	if p.request.readAt.IsZero() {
+		return
 	}
+	p.until = p.request.readAt
+	if m.list.nextRead.After(p.until) && !m.list.leftRunning {
+		turn := timeutil.Earlier(m.list.nextRead, m.deadlines(p).ForceAt())
+		p.until = timeutil.Later(p.until, turn)
+	}
+	if !m.reached(p.until) {
+		return
+	}
+	p.until = time.Time{}
+	p.request.readAt = time.Time{}
+	m.list.nextRead = m.now.Add(betweenReads)
+	m.issue(Confirm{p.Object})
 }
 
 func (e Confirmed) applyTo(m *Machine) {
@@ -218,6 +232,7 @@ func (e Confirmed) applyTo(m *Machine) {
 	}
 	// The pod is the webhook's now, and serves until that or the deadline ends it.
 	m.block(p, takenOver)
+	m.list.leftRunning = true
 	p.retry.at = m.now.Add(evictAgainAfter)
 	p.profile.Settle = 0
 	p.backToService()

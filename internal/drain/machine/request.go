@@ -40,6 +40,8 @@ type request struct {
 	count int
 	// unsure is an eviction that may have signalled the pod.
 	unsure *Request
+	// readAt is when the watch should have shown an accepted one. It is zero once the pod is being read instead.
+	readAt time.Time
 }
 
 // retry spaces out a pod's requests.
