@@ -61,7 +61,7 @@ func (h *Holder) Hold(ctx context.Context, pod *corev1.Pod, node *corev1.Node, r
 	needsPreparing := eviction.DependsOnNeeds() && h.needsPreparing(ctx, job, pod)
 	answer := eviction.Answer(needsPreparing)
 	// Under lastcall's own cordon the step has to see every request.
-	if answer.First && answer.Refusal != "" && !eviction.OwnCordon && !h.backlog.Admit(name) {
+	if answer.First && answer.Refusal != "" && !eviction.OwnCordon && !h.backlog.Admit(name, eviction.State.Watching) {
 		return backlog.Refusal, nil
 	}
 	refusal, err := h.carryOut(ctx, pod, answer)
@@ -103,7 +103,14 @@ func (h *Holder) carryOut(ctx context.Context, pod *corev1.Pod, answer hold.Answ
 			return "", err
 		}
 	}
-	if answer.AwaitSettled && h.awaitSettled(ctx, pod) {
+	if !answer.AwaitSettled {
+		return answer.Refusal, nil
+	}
+	// The pod may have changed during the write.
+	if answer.Marks != nil && h.mayGo(ctx, pod) {
+		return "", nil
+	}
+	if h.awaitSettled(ctx, pod) {
 		return "", nil
 	}
 	return answer.Refusal, nil
@@ -112,26 +119,27 @@ func (h *Holder) carryOut(ctx context.Context, pod *corev1.Pod, answer hold.Answ
 // awaitSettled waits for a pod that is nearly ready to go. Its kubelet puts it back every
 // 10 s, and a remover that tries as often could otherwise find it settling every time.
 func (h *Holder) awaitSettled(ctx context.Context, pod *corev1.Pod) bool {
-	const pause = 200 * time.Millisecond
-	patient := false
 	select {
 	case h.waiting <- struct{}{}:
 		defer func() { <-h.waiting }()
-		patient = true
 	default:
+		return false
 	}
-	for {
-		current, err := h.deps.Kube.Pods(pod.Namespace).GetCached(ctx, pod.Name)
-		if err != nil {
-			return false
-		}
-		if policy.Evictable(current) || !placement.Active(current) {
+	pause := 200 * time.Millisecond
+	if h.backlog.Crowded() {
+		pause = 750 * time.Millisecond
+	}
+	for timeutil.Sleep(ctx, pause) {
+		if h.mayGo(ctx, pod) {
 			return true
 		}
-		if !patient || !timeutil.Sleep(ctx, pause) {
-			return false
-		}
 	}
+	return false
+}
+
+func (h *Holder) mayGo(ctx context.Context, pod *corev1.Pod) bool {
+	current, err := h.deps.Kube.Pods(pod.Namespace).GetCached(ctx, pod.Name)
+	return err == nil && (policy.Evictable(current) || !placement.Active(current))
 }
 
 // Unmark takes a run's annotations off the node's pods.

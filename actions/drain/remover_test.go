@@ -2,8 +2,12 @@ package drain
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/drain/policy"
@@ -41,5 +45,30 @@ func TestMarkThatNoLeaderTookBackLetsNoLaterEvictionThrough(t *testing.T) {
 		if why := r.ask(pod); why != "" {
 			t.Errorf("it is still held: %s", why)
 		}
+	})
+}
+
+func TestPodThatAStormLetsGoUnpreparedIsReported(t *testing.T) {
+	inRemoval(t, "", func(r *removal) {
+		web := r.app("web", []string{"node", "other"})
+		pod, queue := web.pods[0], r.webhook.Backlog()
+		name := types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
+		listsFail := r.Fail("list pods", kubetest.Status(503))
+		r.after(22*sec, listsFail)
+		for range 10 {
+			queue.NoteRead(time.Minute)
+			for i := range 1000 {
+				queue.Held(types.NamespacedName{Name: fmt.Sprint(i)})
+			}
+			if queue.GivenUp(name) || r.ask(pod) == "" {
+				break
+			}
+			time.Sleep(5 * sec)
+		}
+		if err := r.ClientAs("remover").Evict(r.t.Context(), pod.Namespace, pod.Name, metav1.DeleteOptions{}); err != nil || r.since(time.Now()) > 35*sec {
+			r.t.Errorf("evicted after %s: %v", r.since(time.Now()), err)
+		}
+		<-r.done
+		wantText(r.t, r.out.Harm, pod.Name+" got its SIGTERM while traffic was still routed to it")
 	})
 }

@@ -22,7 +22,6 @@ const (
 	slowRead = 500 * time.Millisecond
 	slowFor  = 5 * time.Second
 	// awaitPlaceFor is one try of a remover's. More tries would take the API server's time from the pods that have a place.
-	// It also lets the step list the pod, and so report that it left unprepared.
 	awaitPlaceFor = 5 * time.Second
 	// longestUnseen is how long a pod waits about which the API server gives no answer.
 	longestUnseen = 30 * time.Second
@@ -46,8 +45,8 @@ type Backlog struct {
 
 // wait is that of a pod which has no mark yet.
 type wait struct {
-	since    time.Time
-	forPlace bool
+	since     time.Time
+	mayGiveUp bool
 }
 
 // Call counts a call of the webhook until done.
@@ -74,11 +73,11 @@ func (b *Backlog) NoteRead(took time.Duration) {
 	}
 }
 
-// Admit gives a pod a place, or else puts it off.
-func (b *Backlog) Admit(pod types.NamespacedName) bool {
+// Admit gives a pod a place, or else puts it off. It is given up later only if it is watched, so that its harm is reported.
+func (b *Backlog) Admit(pod types.NamespacedName, watched bool) bool {
 	defer b.lock()()
 	if !b.hasPlace(pod) {
-		b.putOff[pod] = wait{since: b.waitOf(pod).since, forPlace: true}
+		b.putOff[pod] = wait{since: b.waitOf(pod).since, mayGiveUp: watched}
 		return false
 	}
 	b.held[pod] = time.Now()
@@ -89,7 +88,7 @@ func (b *Backlog) Admit(pod types.NamespacedName) bool {
 func (b *Backlog) GivenUp(pod types.NamespacedName) bool {
 	defer b.lock()()
 	w := b.putOff[pod]
-	return w.forPlace && time.Since(w.since) >= awaitPlaceFor && !b.hasPlace(pod)
+	return w.mayGiveUp && time.Since(w.since) >= awaitPlaceFor && !b.hasPlace(pod)
 }
 
 func (b *Backlog) hasPlace(pod types.NamespacedName) bool {

@@ -16,16 +16,16 @@ func TestOnlyASlowAPIServerLimitsThePodsThatArePrepared(t *testing.T) {
 		var b Backlog
 		b.NoteRead(time.Millisecond)
 		for i := range 10 * places {
-			if !b.Admit(pod(i)) {
+			if !b.Admit(pod(i), true) {
 				t.Fatalf("pod %d got no place", i)
 			}
 		}
 		b.NoteRead(time.Second)
-		if b.Admit(pod(-1)) {
+		if b.Admit(pod(-1), true) {
 			t.Error("a slow API server was given one more")
 		}
 		time.Sleep(slowFor)
-		if !b.Admit(pod(-1)) {
+		if !b.Admit(pod(-1), true) {
 			t.Error("the limit outlasted the slowness")
 		}
 	})
@@ -41,16 +41,16 @@ func TestPlaceIsKeptWhileThePodIsAskedForAndNoLonger(t *testing.T) {
 				b.Held(pod(i))
 			}
 		}
-		if b.Admit(pod(-1)) {
+		if b.Admit(pod(-1), true) {
 			t.Error("a place was taken from a pod that is still held")
 		}
 		b.Release(pod(0))
-		if !b.Admit(pod(-1)) || b.Admit(pod(-2)) {
+		if !b.Admit(pod(-1), true) || b.Admit(pod(-2), true) {
 			t.Error("an eviction did not free exactly one place")
 		}
 		time.Sleep(time.Minute)
 		b.NoteRead(time.Second)
-		if !b.Admit(pod(-2)) || b.Crowded() {
+		if !b.Admit(pod(-2), true) || b.Crowded() {
 			t.Error("pods that nobody asks for keep their places")
 		}
 	})
@@ -76,7 +76,7 @@ func TestPodThatFindsNoPlaceTwiceIsGivenUp(t *testing.T) {
 		var b Backlog
 		b.NoteRead(time.Second)
 		for i := range places + 1 {
-			b.Admit(pod(i))
+			b.Admit(pod(i), true)
 		}
 		if b.GivenUp(pod(places)) {
 			t.Error("it was given up at once")

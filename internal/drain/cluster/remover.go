@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
@@ -50,7 +51,7 @@ func (f *removerFollower) before(ctx context.Context, d *drain) error {
 
 func (f *removerFollower) after(ctx context.Context, d *drain) (wake time.Time, busy bool) {
 	const patience = 2 * time.Second
-	f.recordAbandoned(ctx, d.machine.Result())
+	f.recordState(ctx, d.machine)
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	wake, err := f.judgeCordon(ctx, d)
@@ -61,11 +62,14 @@ func (f *removerFollower) after(ctx context.Context, d *drain) (wake time.Time, 
 	return wake, false
 }
 
-// recordAbandoned is for the webhook, which does not hold a pod again and again.
-func (f *removerFollower) recordAbandoned(ctx context.Context, r *result.Drain) {
-	if f.recorded == len(r.Abandoned) {
+// recordState is for the webhook, which does not hold a pod again and again, nor give one up unseen.
+func (f *removerFollower) recordState(ctx context.Context, m *machine.Machine) {
+	r := m.Result()
+	beginsWatching := !f.state.Watching && m.KnowsServices() && slices.ContainsFunc(r.Pods, (*result.Pod).Pending)
+	if !beginsWatching && f.recorded == len(r.Abandoned) {
 		return
 	}
+	f.state.Watching = f.state.Watching || beginsWatching
 	for _, p := range r.Abandoned[f.recorded:] {
 		f.call.Log.Info("The remover no longer asks for a pod, which stays", "pod", placement.Name(p.Object))
 		f.state.Abandon(p.Object)
@@ -75,7 +79,7 @@ func (f *removerFollower) recordAbandoned(ctx context.Context, r *result.Drain) 
 	ctx, cancel := context.WithCancel(ctx)
 	cancel()
 	if err := f.call.Remember(ctx, f.state); err != nil {
-		f.call.Log.Warn("Cannot record that a pod stays", "error", err)
+		f.call.Log.Warn("Cannot record the step's state", "error", err)
 	}
 }
 

@@ -23,6 +23,8 @@ const (
 
 // State is what drain.assist keeps in the record.
 type State struct {
+	// Watching says that the step has seen the node's pods and their Services. Until then it could not report a pod that leaves unprepared.
+	Watching bool `json:"watching,omitempty"`
 	// Abandoned has a pod once for each time that its remover stopped asking for it.
 	Abandoned []string `json:"abandoned,omitempty"`
 }
