@@ -13,10 +13,12 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/internal/drain/policy"
+	"github.com/lastcall-dev/lastcall/internal/drain/services"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/placement"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
@@ -222,11 +224,15 @@ func (t *Tenant) Restart(ctx context.Context) error {
 
 // connect returns once a request gets through.
 func (t *Tenant) connect(ctx context.Context) (err error) {
+	if t.Route == NoService {
+		return nil
+	}
+	if err := t.awaitEndpoints(ctx); err != nil {
+		return err
+	}
 	cluster := t.scenario.cluster
 	var url string
 	switch t.Route {
-	case NoService:
-		return nil
 	case Headless:
 		t.send, err = cluster.dialHeadless(ctx, t.service)
 		return err
@@ -247,6 +253,18 @@ func (t *Tenant) connect(ctx context.Context) (err error) {
 		t.send = func() error { return request(url+slowPath, slowAnswer+2*patience) }
 	}
 	return awaitAnswer(ctx, url)
+}
+
+// awaitEndpoints waits for every replica, since one is enough for a request to get through.
+func (t *Tenant) awaitEndpoints(ctx context.Context) error {
+	return lab.Poll(ctx, func() error {
+		ready := 0
+		_, err := t.client().EndpointSlices(t.Namespace).Each(ctx, metav1.ListOptions{}, func(slice *discoveryv1.EndpointSlice) { ready += len(services.ReadyIn(slice)) })
+		if err == nil && ready < int(t.Going+t.Staying) {
+			err = fmt.Errorf("its Service has only %d ready endpoints", ready)
+		}
+		return err
+	})
 }
 
 func (t *Tenant) load() (stop func() Tally) {
