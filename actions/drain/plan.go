@@ -65,7 +65,7 @@ type servicePlan struct {
 	// Surged says that its replacement is started first, and NoSurge why that cannot be.
 	Surged  bool   `json:"surged,omitempty"`
 	NoSurge string `json:"noSurge,omitempty"`
-	// AwaitsBalancers says that it serves until the load balancers have dropped the node.
+	// AwaitsBalancers says that it serves until the load balancers send elsewhere.
 	AwaitsBalancers bool `json:"awaitsBalancers,omitempty"`
 
 	// whyNotSettled is set if its routers rule that out. down has the Services that it leaves with no endpoint.

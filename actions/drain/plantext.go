@@ -75,7 +75,7 @@ func (p podPlan) notes() (notes []string) {
 		notes = append(notes, "gets no replacement first, as "+p.NoSurge)
 	}
 	if p.AwaitsBalancers {
-		notes = append(notes, "serves until the load balancers have dropped the node")
+		notes = append(notes, "serves until the load balancers send elsewhere")
 	}
 	if p.KeepServingSeconds > 0 {
 		notes = append(notes, fmt.Sprintf("waits up to %ds for a replacement", p.KeepServingSeconds))

@@ -196,8 +196,11 @@ func (s leavingBalancers) decide(m *Machine, p *pod) decision {
 
 func (m *Machine) awaitBalancers(p *pod) (d decision, waits bool) {
 	b, delay := &m.balancers, m.rules.LeaveLoadBalancers
-	if !m.rules.AwaitsBalancers(&p.profile, p.services.Membership) || !m.nodeIsAlive() {
+	if !m.nodeIsAlive() {
 		return d, false
+	}
+	if !m.rules.AwaitsBalancers(&p.profile, p.services.Membership) {
+		return m.awaitHealthChecks(p)
 	}
 	// The label may have to wait for another pod's replacement, and for the health checks of that one's node.
 	until := p.since.Add(m.rules.KeepServing + 2*delay)
@@ -209,6 +212,23 @@ func (m *Machine) awaitBalancers(p *pod) (d decision, waits bool) {
 	}
 	until = timeutil.Earlier(until, m.signalBy(p))
 	until = timeutil.Earlier(until, p.hold.until)
+	return wait(result.ForBalancers, until), !m.reached(until)
+}
+
+// awaitHealthChecks is for a pod that serves on by itself. Its node fails the health checks as soon as the
+// pod is terminating, and a balancer may drop it sooner than it takes up a node whose pod has just turned ready.
+func (m *Machine) awaitHealthChecks(p *pod) (d decision, waits bool) {
+	var until time.Time
+	for _, local := range p.services.Local {
+		if local.LastOnNode {
+			until = timeutil.Later(until, m.passesHealthChecksAt(p, local.Since))
+		}
+	}
+	if until.IsZero() {
+		return d, false
+	}
+	until = timeutil.Earlier(until, m.deadlines(p).LastForHook())
+	until = timeutil.Earlier(until, m.signalBy(p))
 	return wait(result.ForBalancers, until), !m.reached(until)
 }
 

@@ -80,6 +80,28 @@ var scripts = map[string]script{
 		{at: sec, do: do{event(BalancersAnswered{Left: true, Labelled: true})}, wake: 31 * sec},
 		{at: 31 * sec, want: "evict with 30s web"},
 	}},
+	"a hook does not spare such a pod the wait for its replacement's node to pass the health checks": {
+		pods: pods{sleeping(readyPod("web"))}, services: map[string][]string{"web": {"web"}},
+		lines: []line{
+			{do: do{balanceLocally, func(p *player) { p.index.Remove("web", "elsewhere") }}, want: "unless web gets a replacement, evict with 1m0s web"},
+			{at: sec, do: do{reply("web", Reply{Awaited: []string{"web"}})}},
+			{at: 9 * sec, do: do{replacementOnOtherNode}},
+			{at: 10 * sec, waits: "default/web keeps serving until the load balancers"},
+			{at: 38 * sec, wake: 39 * sec},
+			{at: 39 * sec, want: "label the node; evict with 1m0s web"},
+		},
+	},
+	"but that wait leaves its hook and its server their time": {
+		pods: pods{sleeping(readyPod("web"))}, services: map[string][]string{"web": {"web"}},
+		lines: []line{
+			{do: do{balanceLocally, func(p *player) { p.index.Remove("web", "elsewhere") }}, want: "unless web gets a replacement, evict with 1m0s web"},
+			{at: sec, do: do{reply("web", Reply{Awaited: []string{"web"}})}},
+			{at: 69 * sec, do: do{replacementOnOtherNode}},
+			{at: 70 * sec},
+			{at: 72 * sec, wake: 78 * sec},
+			{at: 78 * sec, want: "evict with 39s web"},
+		},
+	},
 	"a last pod whose budget opens gives the slices a moment to show why": {
 		rules: func(r *policy.Rules) { r.KeepServing = 5 * sec }, pods: pods{readyPod("web")}, services: map[string][]string{"web": {"web"}},
 		lines: []line{
@@ -187,6 +209,18 @@ func balanceLocally(p *player) {
 	p.index.Routing = map[string]services.Routing{"web": services.RoutingOf(service)}
 	p.index.Remove("web", "elsewhere")
 	p.index.Add("web", services.Endpoint{UID: "elsewhere", Name: "elsewhere", Node: "other"})
+}
+
+func replacementOnOtherNode(p *player) {
+	p.index.Add("web", services.Endpoint{UID: "new", Name: "new", Node: "other", Since: p.now})
+}
+
+// sleeping has the hook that lastcall adds behind a load balancer.
+func sleeping(pod *corev1.Pod) *corev1.Pod {
+	pod.Annotations = map[string]string{policy.AddedHookAnnotation: "30s"}
+	pod.Spec.TerminationGracePeriodSeconds = new(int64(60))
+	pod.Spec.Containers = []corev1.Container{{Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 30}}}}}
+	return pod
 }
 
 func inKubeSystem(pod *corev1.Pod) *corev1.Pod {

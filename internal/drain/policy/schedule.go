@@ -219,6 +219,12 @@ func (d Deadlines) Latest() time.Time {
 	return d.LastMoment()
 }
 
+// LastForHook is the last time to signal a pod that leaves its server a moment after its preStop sleep.
+func (d Deadlines) LastForHook() time.Time {
+	d.stop = StopTime{Grace: d.stop.Sleep + afterSleep}
+	return d.WithAllTime().LastMoment()
+}
+
 // StepsBy is when the pod's steps are stopped: the last moment, or half of the wave's time if its grace period cannot fit anyway.
 func (d Deadlines) StepsBy() time.Time {
 	d.stop.Settling = 0

@@ -34,7 +34,7 @@ var wording = [...]struct{ progress, left string }{
 	Blocked:        {},
 	ForSteps:       {"%s waits for its steps", "waiting for its steps"},
 	KeptServing:    {"%s keeps serving until a replacement is ready", "serving until a replacement is ready"},
-	ForBalancers:   {"%s keeps serving until the load balancers have dropped the node", "serving until the load balancers have dropped the node"},
+	ForBalancers:   {"%s keeps serving until the load balancers send elsewhere", "serving until the load balancers send elsewhere"},
 	Settling:       {"%s is settling", "settling"},
 	ForCompletion:  {"waiting for %s to complete", "still running to completion"},
 	ForOtherPods:   {"%s serves the API server until the others have left", "serving the API server until the others have left"},
