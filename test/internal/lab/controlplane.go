@@ -185,7 +185,7 @@ func (cp *ControlPlane) startAPIServer(ctx context.Context, etcd string, opts Co
 		// It calls webhooks and pods, which are in the private network.
 		env = []string{"NO_PROXY=.svc,10.0.0.0/8," + loopback}
 		names = append(names, opts.NodesReachAt, apiServiceAddress)
-		network = []string{"--bind-address=0.0.0.0", "--advertise-address=" + opts.NodesReachAt}
+		network = []string{"--bind-address=0.0.0.0", "--advertise-address=" + opts.NodesReachAt, "--kubelet-preferred-address-types=InternalIP"}
 	}
 	if cp.cert, cp.key, err = newCertificate(names); err != nil {
 		return err

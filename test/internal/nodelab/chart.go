@@ -39,7 +39,7 @@ func ControllerOn(nodes ...*Node) string {
 // Install installs or upgrades the chart, and waits until its pods are ready. To the values it adds only the image and
 // an environment of NAME=value entries. Unless they say otherwise, the controller runs on the node that stays.
 func (c *Cluster) Install(ctx context.Context, values string, env ...string) error {
-	return c.install(ctx, lab.Root(), tag, values, env)
+	return c.install(ctx, chartOf(lab.Root(), tag), values, env)
 }
 
 // InstallReleased is [Cluster.Install] for the released commit's chart and program, which it builds and gives to the nodes.
@@ -54,7 +54,25 @@ func (c *Cluster) InstallReleased(ctx context.Context, values string, nodes ...*
 	if err := c.addImage(registry+"lastcall:"+released, "/lastcall", map[string]string{"lastcall": filepath.Join(checkout, "lastcall")}, nodes); err != nil {
 		return err
 	}
-	return c.install(ctx, checkout, released, values, nil)
+	return c.install(ctx, chartOf(checkout, released), values, nil)
+}
+
+// InstallPublished is [Cluster.Install] for a chart in the [Registry], which names its own image.
+func (c *Cluster) InstallPublished(ctx context.Context, chart, values string) error {
+	return c.install(ctx, []string{"oci://" + chart, "--plain-http"}, values, nil)
+}
+
+// UpgradeReusingValues upgrades to a chart in the [Registry].
+func (c *Cluster) UpgradeReusingValues(ctx context.Context, chart string) error {
+	if err := c.helm(ctx, "", "upgrade", "--reuse-values", "lastcall", "oci://"+chart, "--plain-http"); err != nil {
+		return err
+	}
+	return c.WaitForHandlers(ctx)
+}
+
+// chartOf returns helm's arguments for a checkout's chart, with an image that the nodes have been given.
+func chartOf(checkout, tag string) []string {
+	return []string{filepath.Join(checkout, "deploy", "chart"), "--set=image.repository=" + registry + "lastcall", "--set-string=image.tag=" + tag}
 }
 
 // Rollback returns to the chart's revision before this one.
@@ -65,7 +83,7 @@ func (c *Cluster) Rollback(ctx context.Context) error {
 	return c.WaitForHandlers(ctx)
 }
 
-func (c *Cluster) install(ctx context.Context, checkout, tag, values string, env []string) error {
+func (c *Cluster) install(ctx context.Context, chart []string, values string, env []string) error {
 	var variables []corev1.EnvVar
 	for _, entry := range slices.Concat(cloudEnv, env) {
 		name, value, _ := strings.Cut(entry, "=")
@@ -80,9 +98,8 @@ func (c *Cluster) install(ctx context.Context, checkout, tag, values string, env
 	if err := os.WriteFile(pinned, []byte(ControllerOn(c.Stays)), 0o600); err != nil {
 		return err
 	}
-	err = c.helm(ctx, values, "upgrade", "--install", "--reset-values", "lastcall", filepath.Join(checkout, "deploy", "chart"), "--values="+pinned, "--values=-",
-		"--set=image.repository="+registry+"lastcall", "--set-string=image.tag="+tag, "--set-json=env="+string(encoded))
-	if err != nil {
+	upgrade := []string{"upgrade", "--install", "--reset-values", "--values=" + pinned, "--values=-", "--set-json=env=" + string(encoded), "lastcall"}
+	if err := c.helm(ctx, values, append(upgrade, chart...)...); err != nil {
 		return err
 	}
 	return c.WaitForHandlers(ctx)

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
+	"github.com/lastcall-dev/lastcall/test/internal/release"
 )
 
 // The private network. Node N has the address 10.77.0.N, and its pods are in 10.88.N.0/24.
@@ -28,14 +29,18 @@ const (
 	podRange      = "10.88.0.0/16"
 )
 
+// Registry is the address of a registry that starts empty. It is on the loopback of the lab and of each node, where no client asks for TLS.
+const Registry = "127.0.0.1:5000"
+
 // Cluster is a control plane with every controller, and real nodes.
 type Cluster struct {
 	*lab.ControlPlane
 	// Stays is the node that is never taken. Its kube-proxy routes the lab's requests to Services.
 	Stays *Node
 
-	dir   string
-	nodes atomic.Int32
+	dir      string
+	nodes    atomic.Int32
+	registry http.Handler
 	// These start a router the first time that they are called.
 	needTraefik, needCoreDNS func() error
 }
@@ -63,7 +68,12 @@ func Start(ctx context.Context) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{dir: dir}
+	c := &Cluster{dir: dir, registry: release.NewRegistry()}
+	listener, err := net.Listen("tcp", Registry)
+	if err != nil {
+		return nil, err
+	}
+	go func() { _ = http.Serve(listener, c.registry) }()
 	c.needTraefik, c.needCoreDNS = sync.OnceValue(c.startTraefik), sync.OnceValue(c.startCoreDNS)
 	c.ControlPlane, err = lab.StartControlPlane(ctx, lab.ControlPlaneOptions{
 		NodesReachAt: bridgeAddress, Scheduler: true, Controllers: []string{"*"},

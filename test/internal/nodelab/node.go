@@ -60,7 +60,8 @@ maxPods: 250
 shutdownGracePeriod: %s
 shutdownGracePeriodCriticalPods: %s
 nodeLeaseDurationSeconds: 16
-authentication: {webhook: {enabled: false}}
+# The API server has no certificate to show for kubectl exec.
+authentication: {webhook: {enabled: false}, anonymous: {enabled: true}}
 authorization: {mode: AlwaysAllow}
 volumePluginDir: /var/lib/volume-plugins
 resolvConf: ""
@@ -106,7 +107,7 @@ func (c *Cluster) AddNode(ctx context.Context, options NodeOptions) (*Node, erro
 	}
 	err := errors.Join(n.connect(pods), n.configure(pods, options))
 	if err == nil {
-		err = n.serveMetadata(metadata)
+		err = errors.Join(n.serve(metadataAddress, metadata), n.serve(Registry, c.registry))
 	}
 	if err == nil {
 		err = n.boot(ctx, options)
@@ -151,8 +152,8 @@ func (n *Node) configure(pods string, options NodeOptions) error {
 	return errors.Join(errs...)
 }
 
-// serveMetadata listens inside the node's network. A socket stays in the network in which it was made.
-func (n *Node) serveMetadata(metadata http.Handler) error {
+// serve listens inside the node's network. A socket stays in the network in which it was made.
+func (n *Node) serve(address string, handler http.Handler) error {
 	network, err := os.Open("/run/netns/" + n.Name)
 	if err != nil {
 		return err
@@ -165,10 +166,10 @@ func (n *Node) serveMetadata(metadata http.Handler) error {
 		var listener net.Listener
 		err := unix.Setns(int(network.Fd()), unix.CLONE_NEWNET)
 		if err == nil {
-			listener, err = net.Listen("tcp", metadataAddress)
+			listener, err = net.Listen("tcp", address)
 		}
 		if listening <- err; err == nil {
-			_ = http.Serve(listener, metadata)
+			_ = http.Serve(listener, handler)
 		}
 	}()
 	return <-listening
