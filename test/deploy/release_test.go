@@ -37,6 +37,28 @@ func smallCheckout(t *testing.T, registry http.Handler) *release.Checkout {
 	return c
 }
 
+// privateRegistry asks for a password while it is locked.
+type privateRegistry struct {
+	next   http.Handler
+	locked atomic.Bool
+}
+
+func (p *privateRegistry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if _, password, _ := r.BasicAuth(); p.locked.Load() && password != "lab-password" {
+		w.Header().Set("WWW-Authenticate", `Basic realm="lab"`)
+		w.WriteHeader(http.StatusUnauthorized)
+		return
+	}
+	p.next.ServeHTTP(w, r)
+}
+
+// logIn stores the password as `docker login` does.
+func logIn(t *testing.T, c *release.Checkout) {
+	host, _, _ := strings.Cut(c.Registry, "/")
+	login := fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, host, base64.StdEncoding.EncodeToString([]byte("lab:lab-password")))
+	c.Env = append(c.Env, "DOCKER_CONFIG="+filepath.Dir(write(t, filepath.Join(t.TempDir(), "config.json"), login)))
+}
+
 type imageFile struct {
 	text string
 	mode fs.FileMode
@@ -75,13 +97,17 @@ func wantRefusal(t *testing.T, c *release.Checkout, complaint string, args ...st
 
 func TestReleasePublishesASignedVersionOnce(t *testing.T) {
 	t.Parallel()
-	c := smallCheckout(t, release.NewRegistry())
+	registry := &privateRegistry{next: release.NewRegistry()}
+	c := smallCheckout(t, registry)
+	logIn(t, c)
 	// This gh lists its arguments.
 	bin := t.TempDir()
 	lab.Check(t, os.Chmod(write(t, filepath.Join(bin, "gh"), `#!/bin/sh
 printf '%s\n' "$@" >dist/gh`), 0o755))
 	c.Env = append(c.Env, "GH_REPO=team/lastcall", "PATH="+strings.TrimSpace(c.Run("sh", "-c", `echo "$0:$PATH"`, bin)))
+	registry.locked.Store(true)
 	c.Release(version)
+	registry.locked.Store(false)
 	c.Verify(version)
 
 	var want []string
@@ -181,32 +207,22 @@ func TestRefusedReleasePublishesNothing(t *testing.T) {
 
 func TestImagesArePushedWithDockersLogin(t *testing.T) {
 	t.Parallel()
-	registry := release.NewRegistry()
-	var private atomic.Bool
-	c := smallCheckout(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, password, _ := r.BasicAuth(); private.Load() && password != "lab-password" {
-			w.Header().Set("WWW-Authenticate", `Basic realm="lab"`)
-			w.WriteHeader(http.StatusUnauthorized)
-			return
-		}
-		registry.ServeHTTP(w, r)
-	}))
+	registry := &privateRegistry{next: release.NewRegistry()}
+	c := smallCheckout(t, registry)
 	c.Commit(version, version)
 	base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "windows", Architecture: "amd64"})
 	lab.Check(t, err)
 	lab.Check(t, crane.Push(base, c.Registry+"/base"))
 
-	private.Store(true)
+	registry.locked.Store(true)
 	push := []string{"IMAGE=" + c.Registry + "/lastcall", "PUSH=true"}
 	wantRefusal(t, c, "401 Unauthorized", append(push, "image")...)
-	host, _, _ := strings.Cut(c.Registry, "/")
-	login := fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, host, base64.StdEncoding.EncodeToString([]byte("lab:lab-password")))
-	c.Env = append(c.Env, "DOCKER_CONFIG="+filepath.Dir(write(t, filepath.Join(t.TempDir(), "config.json"), login)))
+	logIn(t, c)
 	c.Run("make", append(push, "image")...)
 	c.Run("make", append(push, "image-windows", "WINDOWS_BASE="+c.Registry+"/base")...)
 	wantRefusal(t, c, "Set IMAGE=", "image", "PUSH=true")
 	wantRefusal(t, c, "take darwin/arm64 out of PLATFORMS", "image", "PLATFORMS=darwin/arm64")
-	private.Store(false)
+	registry.locked.Store(false)
 
 	for _, want := range []struct{ tag, system, architecture, file, built string }{
 		{version, "linux", "amd64", "lastcall", "lastcall"},
