@@ -86,6 +86,7 @@ type source struct {
 	selector     labels.Selector
 	registration *registration
 	hooks        *prestop.Hooks
+	lastReplica  lastReplica
 	// recording lets the evictions of one node share a write.
 	recording singleflight.Group
 }

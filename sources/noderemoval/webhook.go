@@ -91,6 +91,9 @@ func isReal(r *evictionRequest) bool {
 // hold returns nil unless an eviction has to wait. It begins a removal if the node has none that could assist it.
 func (s *source) hold(ctx context.Context, r *evictionRequest, evictor string) (*metav1.Status, error) {
 	pod, err := s.evicted(ctx, r)
+	if pod != nil && s.isReplica(pod) {
+		return s.holdReplica(ctx, pod)
+	}
 	if pod == nil || !s.holder.Assists(pod) {
 		return nil, err
 	}

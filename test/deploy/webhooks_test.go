@@ -12,11 +12,8 @@ import (
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 )
 
-// wantWebhooksServed runs the controller as it was installed. No Service works here, so its webhooks are given an address on loopback.
-func wantWebhooksServed(t *testing.T, l *lab.Lab, installed objects) {
-	account, err := l.ServiceAccount(t.Context(), lab.HandlerNamespace, installed.pod(t, "controller").Spec.ServiceAccountName)
-	lab.Check(t, err)
-	wantWebhooksConfined(t, l, account)
+// redirectWebhooks gives the webhooks an address on loopback, since no Service works here.
+func redirectWebhooks(t *testing.T, l *lab.Lab, installed objects) string {
 	address, err := lab.FreeAddr()
 	lab.Check(t, err)
 	for _, o := range installed {
@@ -26,7 +23,15 @@ func wantWebhooksServed(t *testing.T, l *lab.Lab, installed objects) {
 			lab.Check(t, err)
 		}
 	}
-	h := pod{webhook: address}.start(t, l, installed, "controller")
+	return address
+}
+
+// wantWebhooksServed runs the controller as it was installed.
+func wantWebhooksServed(t *testing.T, l *lab.Lab, installed objects) {
+	account, err := l.ServiceAccount(t.Context(), lab.HandlerNamespace, installed.pod(t, "controller").Spec.ServiceAccountName)
+	lab.Check(t, err)
+	wantWebhooksConfined(t, l, account)
+	h := pod{webhook: redirectWebhooks(t, l, installed)}.start(t, l, installed, "controller")
 	lab.Check(t, h.WaitHTTP(t.Context(), h.URL+"/readyz"))
 
 	config := write(t, t.TempDir()+"/lastcall.yaml", installed.config(t, "controller"))

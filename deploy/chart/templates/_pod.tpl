@@ -6,9 +6,14 @@
 {{- $own := .role.values -}}
 {{- $webhook := $v.webhook.existingSecret | default (and $v.webhook.url (print (include "lastcall.name" $root) "-webhook")) -}}
 {{- $labels := set (include "lastcall.labels" $root | fromYaml) "app.kubernetes.io/component" $role.name -}}
+{{- $annotations := merge (dict "lastcall.dev/config-checksum" (toJson $role.config | sha256sum)) $own.podAnnotations -}}
+{{- if eq $role.name "controller" -}}
+  {{- /* Otherwise Cluster Autoscaler keeps a node for a pod in kube-system that has no budget. */ -}}
+  {{- $annotations = merge $annotations (dict "cluster-autoscaler.kubernetes.io/safe-to-evict" "true") -}}
+{{- end -}}
 metadata:
   labels: {{- merge $labels $own.podLabels | toYaml | nindent 4 }}
-  annotations: {{- merge (dict "lastcall.dev/config-checksum" (toJson $role.config | sha256sum)) $own.podAnnotations | toYaml | nindent 4 }}
+  annotations: {{- $annotations | toYaml | nindent 4 }}
 spec:
   serviceAccountName: {{ $role.account | quote }}
   hostNetwork: {{ $own.hostNetwork }}

@@ -16,17 +16,4 @@ spec:
     rollingUpdate: {maxSurge: 1, maxUnavailable: {{ ternary 1 0 (gt (int $role.values.replicas) 1) }}}
   template:
     {{- include "lastcall.pod" $context | nindent 4 }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  namespace: {{ quote $.Release.Namespace }}
-  {{- include "lastcall.metadata" $context | nindent 2 }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      {{- include "lastcall.selector" $ | nindent 6 }}
-      app.kubernetes.io/component: controller
 {{- end }}
