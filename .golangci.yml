@@ -134,6 +134,7 @@ linters:
             - github.com/lastcall-dev/lastcall/proto
             - github.com/lastcall-dev/lastcall/plugins/sdk
             - github.com/lastcall-dev/lastcall/plugins/internal
+            - github.com/lastcall-dev/lastcall/internal/servicedns
           deny:
             - {pkg: github.com/lastcall-dev/lastcall, desc: "a plugin may import only engine, proto and the SDK"}
         plugin-host:
@@ -192,6 +193,7 @@ linters:
           files: ["${base-path}/cmd/**", "!${base-path}/cmd/lastcall/internal/builtin/**", "!$test"]
           allow:
             - github.com/lastcall-dev/lastcall/cmd
+            - github.com/lastcall-dev/lastcall/deploy
             - github.com/lastcall-dev/lastcall/engine
             - github.com/lastcall-dev/lastcall/internal
             - github.com/lastcall-dev/lastcall/pipelines

@@ -878,25 +878,6 @@ spec:
             name: lastcall-controller
             namespace: lastcall
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  labels:
-    app.kubernetes.io/component: controller
-    app.kubernetes.io/instance: lastcall
-    app.kubernetes.io/name: lastcall
-    app.kubernetes.io/version: 0.2.0
-  name: lastcall-controller
-  namespace: lastcall
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels:
-      app.kubernetes.io/component: controller
-      app.kubernetes.io/instance: lastcall
-      app.kubernetes.io/name: lastcall
-  unhealthyPodEvictionPolicy: AlwaysAllow
----
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -1047,6 +1028,8 @@ spec:
     type: RollingUpdate
   template:
     metadata:
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict: "true"
       labels:
         app.kubernetes.io/component: controller
         app.kubernetes.io/instance: lastcall

@@ -5,6 +5,10 @@ always:
     verbs: [get, list, watch, patch]
   - resource: events
     verbs: [create]
+  - resource: services
+    verbs: [get]
+  - resource: endpointslices.discovery.k8s.io
+    verbs: [list]
 limit:
   - resource: leases.coordination.k8s.io
     verbs: [create]

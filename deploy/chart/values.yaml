@@ -88,7 +88,7 @@ agent:
     runAsUserName: NT AUTHORITY\Local service
   # Metadata services are often closed to the pod network.
   hostNetwork: true
-  # The node's own resolver, since cluster DNS may leave during a drain.
+  # The node's own resolver, since cluster DNS may leave during a drain. lastcall looks up Services through the API server.
   dnsPolicy: Default
   serviceAccount:
     create: true

@@ -12,6 +12,7 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/metadata"
 	"github.com/lastcall-dev/lastcall/internal/observe"
 	"github.com/lastcall-dev/lastcall/internal/record"
+	"github.com/lastcall-dev/lastcall/internal/servicedns"
 )
 
 // Deps is what the constructor of each action and source is given. It does not change once it
@@ -32,6 +33,8 @@ type Deps struct {
 	Notices  record.Notices
 	Reporter observe.Reporter
 	Health   observe.Health
+	// LookupService is nil where Services are left to DNS.
+	LookupService servicedns.Lookup
 	// StopTimes says how long each workload's pods took to stop in its last drain. It may be nil.
 	StopTimes func(context.Context, *kube.Client) map[kube.Workload]time.Duration
 	// LeaseValid reports whether this controller is sure that it still leads.

@@ -24,7 +24,8 @@ func findDeadConnections(config *rest.Config) {
 			_ = os.Setenv(name, "3") // it fails only for a malformed name
 		}
 	}
-	config.Dial = (&net.Dialer{Timeout: 3 * time.Second}).DialContext
+	// The process's own resolver may ask the API server, so it cannot be what finds it.
+	config.Dial = (&net.Dialer{Timeout: 3 * time.Second, Resolver: new(net.Resolver)}).DialContext
 }
 
 // serverClock learns from the Date of each reply how far the API server's clock is from ours.

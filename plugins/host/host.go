@@ -16,6 +16,7 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/servicedns"
 )
 
 // Spec declares a plugin.
@@ -66,6 +67,9 @@ const (
 
 // Host runs plugins until it is closed.
 type Host struct {
+	// LookupService, if it is set before the first plugin is opened, lets those that use the SDK resolve Services.
+	LookupService servicedns.Lookup
+
 	log    *slog.Logger
 	health *lateHealth
 	// deps is what sources need; see [Host.Bind].
@@ -102,7 +106,7 @@ func (h *Host) Bind(d *deps.Deps) {
 	}
 }
 
-// Open starts a plugin and returns its actions, named without the plugin's
+// Open starts a plugin, unless it has one of that name, and returns its actions, named without the plugin's
 // prefix. The context bounds only the wait. If the plugin cannot start, the
 // host keeps trying, and [Host.Late] reaches it once it is up.
 func (h *Host) Open(ctx context.Context, spec Spec) ([]*engine.Action, error) {
@@ -127,8 +131,8 @@ func (h *Host) add(spec Spec) (*supervisor, error) {
 	if h.ctx.Err() != nil {
 		return nil, errClosed
 	}
-	if h.plugins[spec.Name] != nil {
-		return nil, fmt.Errorf("plugin %s is already open", spec.Name)
+	if s := h.plugins[spec.Name]; s != nil {
+		return s, nil
 	}
 	s := newSupervisor(h, spec)
 	h.plugins[spec.Name] = s

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 	"os"
 	"sync"
 	"time"
@@ -26,6 +27,8 @@ type instance struct {
 	tls     bool
 	actions []described
 	sources []describedSource
+	// services, if set, is where the plugin looks up Services.
+	services net.Listener
 	// retire asks for a restart, and says why.
 	retire chan error
 
@@ -128,5 +131,8 @@ func (i *instance) stop(reason error) {
 	i.process.kill(reason)
 	// This asks a plugin to shut down with no deadline, so it must come after the kill.
 	i.client.Kill()
+	if i.services != nil {
+		_ = i.services.Close()
+	}
 	_ = os.RemoveAll(i.process.sockets)
 }

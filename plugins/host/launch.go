@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,6 +23,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/servicedns"
 	"github.com/lastcall-dev/lastcall/plugins/internal/wire"
 	pb "github.com/lastcall-dev/lastcall/proto/lastcall/plugin/v1"
 )
@@ -35,7 +37,7 @@ type described struct {
 var errSlowStart = errors.New("it was not ready")
 
 // launch starts a process and learns what it offers. It leaves nothing behind if it fails.
-func launch(ctx context.Context, spec Spec, out *output) (*instance, error) {
+func launch(ctx context.Context, spec Spec, out *output, lookup servicedns.Lookup) (*instance, error) {
 	cmd, err := command(spec)
 	if err != nil {
 		return nil, err
@@ -72,6 +74,12 @@ func launch(ctx context.Context, spec Spec, out *output) (*instance, error) {
 		},
 	}
 	i := &instance{process: p, client: plugin.NewClient(config), retire: make(chan error, 1)}
+	if lookup != nil {
+		if err := i.resolveServices(lookup); err != nil {
+			i.stop(err)
+			return nil, err
+		}
+	}
 	// go-plugin takes no context, but all its waits end when the process does.
 	disarm := context.AfterFunc(ctx, func() { p.kill(context.Cause(ctx)) })
 	err = i.connect(ctx, config)
@@ -83,6 +91,17 @@ func launch(ctx context.Context, spec Spec, out *output) (*instance, error) {
 		return nil, p.explain(err)
 	}
 	return i, nil
+}
+
+// resolveServices offers the lookup at a socket beside the plugin's own.
+func (i *instance) resolveServices(lookup servicedns.Lookup) (err error) {
+	socket := filepath.Join(i.process.sockets, "services")
+	if i.services, err = net.Listen("unix", socket); err != nil {
+		return fmt.Errorf("making the socket at which it looks up Services: %w", err)
+	}
+	i.process.cmd.Env = append(i.process.cmd.Env, servicedns.SocketVariable+"="+socket)
+	go servicedns.Serve(i.services, lookup)
+	return nil
 }
 
 func (i *instance) connect(ctx context.Context, config *plugin.ClientConfig) error {

@@ -44,7 +44,7 @@ func (s *supervisor) run(ctx context.Context) {
 	defer s.set(nil, errClosed)
 
 	for failures := 1; ctx.Err() == nil; failures++ {
-		running, err := launch(ctx, s.spec, s.output)
+		running, err := launch(ctx, s.spec, s.output, s.host.LookupService)
 		if ctx.Err() != nil && err != nil {
 			return
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"os"
 	"sync"
 
@@ -20,6 +21,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/lastcall-dev/lastcall/internal/servicedns"
 	"github.com/lastcall-dev/lastcall/plugins/internal/wire"
 	pb "github.com/lastcall-dev/lastcall/proto/lastcall/plugin/v1"
 )
@@ -29,6 +31,7 @@ import (
 //
 // It takes over standard input, and sets OpenTelemetry's global tracer provider
 // and propagator, so that spans started from a call's context land in the run's trace.
+// It also sets [net.DefaultResolver], so that the names of Services resolve as they do in lastcall.
 func Serve(actions ...*Action) { ServePlugin(Plugin{Actions: actions}) }
 
 // Plugin is all that one program offers.
@@ -42,6 +45,9 @@ func ServePlugin(offered Plugin) {
 	if os.Getenv(wire.CookieKey) != wire.CookieValue {
 		fmt.Fprintf(os.Stderr, "This is a lastcall plugin: declare it under \"plugins\" in lastcall's configuration.\nTo try it, run: lastcall plugin check %s\n", os.Args[0])
 		os.Exit(1)
+	}
+	if socket := os.Getenv(servicedns.SocketVariable); socket != "" {
+		net.DefaultResolver = servicedns.Resolver(servicedns.Through(socket))
 	}
 	s := &server{actions: offered.Actions, sources: offered.Sources, tracing: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(&spanRelay{}))}
 	otel.SetTracerProvider(s.tracing)

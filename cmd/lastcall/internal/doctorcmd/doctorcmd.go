@@ -11,8 +11,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/daemon"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/handlers"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/history"
+	"github.com/lastcall-dev/lastcall/internal/deps"
 )
 
 type options struct {
@@ -63,7 +65,11 @@ says how. The exit status is 1 if a check fails.`,
 			return err
 		}
 		o.config = *config
-		r, err := examine(cmd.Context(), handlers.Prepare(app, client, namespace, *nodeName), o)
+		prepared := handlers.Prepare(app, client, namespace, *nodeName)
+		if !away(prepared.Deps) {
+			daemon.ResolveServices(prepared.Deps)
+		}
+		r, err := examine(cmd.Context(), prepared, o)
 		if err != nil {
 			return err
 		}
@@ -72,6 +78,9 @@ says how. The exit status is 1 if a check fails.`,
 	}
 	return cmd
 }
+
+// away reports that this is not a handler's pod.
+func away(d *deps.Deps) bool { return d.NodeName == "" && d.PodName == "" }
 
 func examine(ctx context.Context, app *cli.App, o options) (*report, error) {
 	ctx, stop := context.WithCancel(ctx)

@@ -12,6 +12,7 @@ import (
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/leader"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/risk"
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/limit"
 	"github.com/lastcall-dev/lastcall/pipelines"
 )
@@ -29,9 +30,12 @@ type need struct {
 const (
 	forHistory = "the history"
 	forRisk    = "the risk metric"
+	forNames   = "the names of Services"
 )
 
-func runsNeed(user string) bool { return user != forHistory && user != forRisk }
+func runsNeed(user string) bool {
+	return !slices.Contains([]string{forHistory, forRisk, forNames}, user)
+}
 
 func needsOf(config *pipelines.Config, args handlers.RunArgs, namespace, lease string) []need {
 	const election = "leader election"
@@ -67,6 +71,7 @@ func needsOf(config *pipelines.Config, args handlers.RunArgs, namespace, lease s
 		}
 	}
 	add("every run", nil, daemon.Permissions)
+	add(forNames, nil, kube.ResolvingServices)
 	if config.Role == engine.Controller {
 		add(election, nil, []engine.Permission{leader.Permission})
 	}

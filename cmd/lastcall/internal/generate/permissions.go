@@ -18,6 +18,7 @@ import (
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/risk"
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/limit"
 	"github.com/lastcall-dev/lastcall/pipelines"
 )
@@ -83,7 +84,7 @@ func writeChartPermissions() error {
 		Roles                               map[engine.Role][]string
 		Defaults                            map[string][]defaultPipeline
 		Settings                            struct{ Actions, Sources keys }
-	}{rules(daemon.Permissions...), limitRules(), rules(leader.Permission), rules(history.Permission), rules(risk.Permissions...), map[string][]rule{}, map[string][]rule{}, map[engine.Role][]string{}, map[string][]defaultPipeline{}, struct{ Actions, Sources keys }{keys{}, keys{}}}
+	}{rules(slices.Concat(daemon.Permissions, kube.ResolvingServices)...), limitRules(), rules(leader.Permission), rules(history.Permission), rules(risk.Permissions...), map[string][]rule{}, map[string][]rule{}, map[engine.Role][]string{}, map[string][]defaultPipeline{}, struct{ Actions, Sources keys }{keys{}, keys{}}}
 	for _, action := range builtins.Actions {
 		table.Actions[action.Name], table.Settings.Actions[action.Name] = rules(action.Permissions...), keysOf(action.Config)
 	}
