@@ -107,7 +107,8 @@ func (l *loader) load(ctx context.Context, files []File) (*Config, Diagnostics) 
 }
 
 func (l *loader) loadActions() {
-	if l.options.ForRole != nil {
+	// A process must not be made for a role that is only a guess.
+	if l.options.ForRole != nil && (!l.roleUnknown || l.errors == 0) {
 		l.options.Actions, l.options.Sources = l.options.ForRole(l.config.Role)
 		for i, s := range l.config.Sources {
 			if t := l.sourceType(s.Type.Name); t != nil {

@@ -3,6 +3,7 @@ package pipelines
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -20,6 +21,9 @@ var (
 	pluginName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`)
 	checksum   = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
+
+// ErrStarting is for [Options.OpenPlugin] to say that it has not waited for the plugin, which is no fault.
+var ErrStarting = errors.New("it is still starting")
 
 // opening is one plugin on its way to being started.
 type opening struct {
@@ -45,6 +49,9 @@ func (l *loader) loadPlugins(ctx context.Context) {
 	}
 	wg.Wait()
 	for _, o := range all {
+		if errors.Is(o.err, ErrStarting) {
+			continue
+		}
 		if o.err != nil {
 			l.add(o.at, !l.options.Validating || o.partial, "%v", o.err)
 			continue

@@ -17,6 +17,13 @@ import (
 // Checksum tells whether the files at these paths have changed. It covers their text, and neither their names nor what they refer to.
 func Checksum(paths []string) string { return checksumOf(newLoader(Options{}).read(paths)) }
 
+// ReadFiles returns the files that [Load] would read, for [Parse].
+func ReadFiles(paths []string) ([]File, error) {
+	l := newLoader(Options{})
+	files := l.read(paths)
+	return files, l.diagnostics().Err()
+}
+
 func checksumOf(files []File) string {
 	sum := sha256.New()
 	for _, file := range files {

@@ -25,15 +25,15 @@ type describedSource struct {
 	maxSilence time.Duration
 }
 
-// Sources returns those of a plugin that [Host.Open] has started, named PLUGIN/SOURCE.
-func (h *Host) Sources(plugin string) (all []*engine.SourceType) {
+// Sources returns those of a plugin that [Host.Open] has started, named PLUGIN/SOURCE. The context bounds their Validate.
+func (h *Host) Sources(ctx context.Context, plugin string) (all []*engine.SourceType) {
 	s := h.supervisor(plugin)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, d := range s.sources {
 		r := remote{host: h, plugin: plugin, source: d.Name}
 		t := r.bindSource(d.SourceType)
-		t.Validate = r.validateSource
+		t.Validate = func(config json.RawMessage) error { return r.validateSource(ctx, config) }
 		all = append(all, t)
 	}
 	return all
@@ -63,8 +63,8 @@ func (r remote) resolveSource(ctx context.Context) (*instance, describedSource, 
 }
 
 // validateSource only warns of a plugin that cannot be asked. The settings are checked again before each Watch.
-func (r remote) validateSource(config json.RawMessage) (faults error) {
-	ctx, cancel := context.WithTimeoutCause(r.host.ctx, validateTimeout, fmt.Errorf("no answer within %s", validateTimeout))
+func (r remote) validateSource(ctx context.Context, config json.RawMessage) (faults error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, validateTimeout, fmt.Errorf("no answer within %s", validateTimeout))
 	defer cancel()
 	i, d, err := r.resolveSource(ctx)
 	if err == nil {

@@ -28,6 +28,11 @@ func Main() {
 			os.Exit(3)
 		}
 	}
+	if file := os.Getenv("AWAITS_FILE"); file != "" {
+		for _, err := os.Stat(file); err != nil; _, err = os.Stat(file) {
+			time.Sleep(20 * time.Millisecond)
+		}
+	}
 	switch os.Getenv("START") {
 	case "hang":
 		time.Sleep(time.Hour)

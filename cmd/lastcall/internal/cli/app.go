@@ -4,12 +4,9 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
-	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -47,7 +44,9 @@ type Loaded struct {
 	Diagnostics pipelines.Diagnostics
 	// Unstarted is why some plugins could not start.
 	Unstarted error
-	plugins   *host.Host
+	// Complete is set if a plugin was not waited for. It loads the same files again, and waits. The two share their plugins.
+	Complete func(context.Context) *Loaded
+	plugins  *host.Host
 }
 
 // ReportHealth tells the plugins' health again, which another configuration's plugins of the same names have overwritten.
@@ -76,26 +75,9 @@ func (a *App) Load(ctx context.Context, paths []string, options pipelines.Option
 
 // LoadFor is [App.Load] with built-ins that are made once the role is known.
 func (a *App) LoadFor(ctx context.Context, paths []string, options pipelines.Options, forRole func(engine.Role) *App) *Loaded {
-	// A plugin's source may be what tells the role, so plugins start before the rest of the process is made.
-	plugins := host.New(a.Deps.Log, nil)
-	options.ForRole = func(role engine.Role) ([]*engine.Action, []*engine.SourceType) {
-		app := forRole(role)
-		plugins.Bind(app.Deps)
-		return app.Actions, app.Sources
-	}
-	options.LatePlugin, options.LateSource, options.PluginSources = plugins.Late, plugins.LateSource, plugins.Sources
-	var mu sync.Mutex
-	var unstarted error
-	options.OpenPlugin = func(ctx context.Context, p pipelines.Plugin) ([]*engine.Action, error) {
-		actions, err := plugins.Open(ctx, spec(p))
-		mu.Lock()
-		defer mu.Unlock()
-		unstarted = errors.Join(unstarted, err)
-		return actions, err
-	}
-	l := a.Read(ctx, paths, options)
-	l.plugins, l.Unstarted = plugins, unstarted
-	return l
+	return newPlugins(a, forRole).load(ctx, options, func(options pipelines.Options) (*pipelines.Config, pipelines.Diagnostics) {
+		return pipelines.Load(ctx, paths, options)
+	})
 }
 
 // LoadFunc is [App.Load], or something that stands for it.
@@ -110,18 +92,6 @@ func (a *App) NoPluginsFlag(cmd *cobra.Command) LoadFunc {
 		}
 		return a.Load(ctx, paths, options)
 	}
-}
-
-func spec(p pipelines.Plugin) host.Spec {
-	s := host.Spec{Name: p.Name, Command: p.Command, SHA256: p.SHA256, StartTimeout: p.StartTimeout, Redact: p.Redact}
-	s.ReadEnv = func() (list []string, err error) {
-		env, err := p.ReadEnv()
-		for _, name := range slices.Sorted(maps.Keys(env)) {
-			list = append(list, name+"="+env[name])
-		}
-		return list, err
-	}
-	return s
 }
 
 // inspect loads a configuration away from where it runs, so that its secrets

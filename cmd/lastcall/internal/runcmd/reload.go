@@ -21,6 +21,9 @@ const lookEvery = 2 * time.Second
 // reloadPatience is how long a reload waits for runs to finish. It outlasts a spot notice.
 const reloadPatience = 3 * time.Minute
 
+// busyPoll is how often it asks whether they have.
+const busyPoll = 200 * time.Millisecond
+
 var (
 	errOutdated = errors.New("the files have changed since they were loaded")
 	// errWaited calls for another load, since the checksum covers neither a ${file:} nor a plugin's program.
@@ -35,6 +38,30 @@ type reloader struct {
 	options pipelines.Options
 	// loaded is in use.
 	loaded *cli.Loaded
+}
+
+// pluginsPart keeps readiness off until the plugins that the start did not wait for are known.
+const pluginsPart = "plugins"
+
+// completeStart checks the steps of those plugins, and puts their own traits and timeouts to use. It fails as the start would have.
+func (r *reloader) completeStart(ctx context.Context) error {
+	if r.loaded.Complete == nil {
+		return nil
+	}
+	defer r.process.Telemetry.Clear(pluginsPart)
+	complete := r.loaded.Complete(ctx)
+	giveUp := time.Now().Add(reloadPatience)
+	for r.process.Busy() && time.Now().Before(giveUp) && ctx.Err() == nil {
+		timeutil.Sleep(ctx, busyPoll)
+	}
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // the process is stopping
+	}
+	if err := logDiagnostics(r.app.Deps.Log, complete.Diagnostics); err != nil {
+		return unusable(err)
+	}
+	r.loaded = complete
+	return r.process.Reload(ctx, complete.Config)
 }
 
 // follow reloads at a signal, and once a change has stayed for two looks, so that a file is not read while it is being written.
@@ -81,7 +108,7 @@ func (r *reloader) follow(ctx context.Context, signals <-chan os.Signal) {
 	}
 }
 
-// reload puts to use what the files say once the runs that are taking steps have finished, or its patience is over.
+// reload puts to use what the files say once no run does more than wait, or its patience is over.
 func (r *reloader) reload(ctx context.Context) error {
 	giveUp := time.Now().Add(reloadPatience)
 	for {
@@ -130,7 +157,7 @@ func (r *reloader) awaitRuns(ctx context.Context, spare *cli.Loaded, giveUp time
 			r.app.Deps.Log.Info("the new configuration waits for runs to finish", "atMost", time.Until(giveUp).Round(time.Second))
 			waited = errWaited
 		}
-		if !timeutil.Sleep(ctx, 200*time.Millisecond) {
+		if !timeutil.Sleep(ctx, busyPoll) {
 			return context.Cause(ctx)
 		}
 	}

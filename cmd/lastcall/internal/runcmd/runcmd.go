@@ -98,6 +98,9 @@ func run(a *cli.App, cmd *cobra.Command, f runFlags) error {
 	if base.NodeName == "" {
 		noNode = errors.New("an agent must know its Node: pass --node-name, or set NODE_NAME from the pod's spec.nodeName")
 	}
+	if noCluster == nil {
+		daemon.ResolveServices(&base)
+	}
 	app := a.With(&base)
 	var process *daemon.Daemon
 	var detected pipelines.Source
@@ -107,8 +110,8 @@ func run(a *cli.App, cmd *cobra.Command, f runFlags) error {
 		}
 		return detected, err
 	}}
-	config := app.LoadFor(ctx, *f.config, options, func(role engine.Role) *cli.App {
-		if noCluster == nil {
+	config := app.LoadAtStart(ctx, *f.config, options, func(role engine.Role) *cli.App {
+		if noCluster == nil && process == nil {
 			process = daemon.New(ctx, base, role, daemon.Options{Version: a.Version, Lease: f.lease, History: f.history})
 			app = a.With(process.Deps)
 		}
@@ -120,7 +123,7 @@ func run(a *cli.App, cmd *cobra.Command, f runFlags) error {
 	r := &reloader{app: app, process: process, paths: *f.config, options: options, loaded: config}
 	defer func() { r.loaded.Close() }()
 	if err := logDiagnostics(log, config.Diagnostics); err != nil {
-		return fmt.Errorf("the configuration cannot be used:\n%w", err)
+		return unusable(err)
 	}
 	if noCluster != nil || noNode != nil && config.Role == engine.Agent {
 		return cmp.Or(noCluster, noNode)
@@ -133,8 +136,22 @@ func run(a *cli.App, cmd *cobra.Command, f runFlags) error {
 		process.WhileLeading = func(term context.Context) { f.risk.export(term, app, process) }
 	}
 	process.Telemetry.SetConfig(config.Checksum, config.Checksum)
-	return process.Run(ctx, config.Config, app.Resolve, f.listen, func() { r.follow(ctx, hangUps) })
+	if config.Complete != nil {
+		process.Telemetry.Starting(pluginsPart, "some are still starting")
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var lateFault error
+	err = process.Run(ctx, config.Config, app.Resolve, f.listen, func() {
+		if lateFault = r.completeStart(ctx); lateFault != nil {
+			stop()
+		}
+		r.follow(ctx, hangUps)
+	})
+	return cmp.Or(err, lateFault)
 }
+
+func unusable(err error) error { return fmt.Errorf("the configuration cannot be used:\n%w", err) }
 
 func logDiagnostics(log *slog.Logger, diagnostics pipelines.Diagnostics) error {
 	for _, diagnostic := range diagnostics {
