@@ -123,6 +123,13 @@ func (c *Call) NeedsUndo(ctx context.Context) {
 	}
 }
 
+// Idle says whether a built-in step only waits, and would lose nothing if it were stopped and resumed.
+func (c *Call) Idle(idle bool) {
+	if t := c.task; t != nil {
+		t.idle.Store(idle)
+	}
+}
+
 // fixedRunner is the [Runner] of an Undo or a preview, in which nothing moves and nothing is kept.
 type fixedRunner struct {
 	scope     Scope

@@ -193,6 +193,22 @@ func (e *Engine) Runs() map[string]int {
 	return counts
 }
 
+// Busy reports whether any run is doing more than wait, or waits with a deadline that is near.
+func (e *Engine) Busy() bool {
+	// This covers a spot notice.
+	const near = 3 * time.Minute
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, m := range e.machines {
+		for _, r := range m.runs {
+			if r.record.Progress.State == StateRunning && !r.exited && (!r.idle() || r.deadlineWithin(near)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // key puts all of an agent's events on its one machine, whatever its source calls it.
 func (e *Engine) key(instance string) string {
 	if e.role == Agent {

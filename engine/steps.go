@@ -114,6 +114,19 @@ func (r *run) awaitBackground() {
 	r.awaitTasks(func(t *task) bool { return !t.endless() })
 }
 
+// idle reports whether the run is taking steps that all only wait. An endless one is started again on a resume.
+func (r *run) idle() (idle bool) {
+	for _, t := range r.tasks {
+		if t.endless() {
+			continue
+		}
+		if idle = t.idle.Load(); !idle {
+			return false
+		}
+	}
+	return idle
+}
+
 func (r *run) stopEndless() {
 	for _, t := range r.tasks {
 		if t.endless() {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -42,6 +43,8 @@ type task struct {
 	deadlines Deadlines
 	moved     chan struct{}
 	timer     *time.Timer
+	// idle is what the step has last told [Call.Idle].
+	idle atomic.Bool
 }
 
 func (t *task) endless() bool { return t.step.Action.Traits.Has(Endless) }

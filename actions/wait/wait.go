@@ -49,6 +49,7 @@ func validate(c config) error {
 }
 
 func run(ctx context.Context, call *engine.Call, c config) (engine.None, error) {
+	call.Idle(true)
 	if c.Duration == nil {
 		return engine.None{}, until(ctx, call, c)
 	}

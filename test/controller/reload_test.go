@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 	standin "github.com/lastcall-dev/lastcall/test/standin/aws"
@@ -103,4 +105,56 @@ func TestMessageThatComesAgainAfterAReloadStartsNoSecondRun(t *testing.T) {
 	r.queue.Send(message)
 	r.awaitEmptyQueue()
 	r.wantWebhooks("first")
+}
+
+func TestRunThatOnlyWaitsHoldsUpNoReloadAndGoesOnAfterIt(t *testing.T) {
+	reload := func(r *rig, h *lab.Handler) {
+		r.rewrite(h, h.Options.Config+"\n# edited\n")
+		r.awaitLog(h, "reloaded the configuration")
+	}
+	t.Run("for its remover", func(t *testing.T) {
+		r := newAssisting(t, "1ms", "1h")
+		h := r.lead()
+		lab.Check(t, r.Mark(t.Context(), lab.Karpenter, r.node, true))
+		r.awaitStep(r.machine, "drain.assist")
+		reload(r.rig, h)
+		r.drain()
+		r.awaitOutcome(r.machine, engine.NodeRemoval, engine.Success)
+	})
+	t.Run("for a budget", func(t *testing.T) {
+		r := newAssisting(t, "1ms", "1h")
+		budget := r.Budget("db")
+		h := r.lead()
+		drained := make(chan error, 1)
+		go func() { drained <- r.Remove(t.Context(), lab.KubectlDrain, r.Client, r.node) }()
+		r.awaitStep(r.machine, "drain.assist")
+		reload(r.rig, h)
+		r.Allow(budget, 1)
+		lab.Check(t, <-drained)
+		r.awaitOutcome(r.machine, engine.NodeRemoval, engine.Success)
+	})
+	t.Run("in a wait step", func(t *testing.T) {
+		r := newRig(t, time.Hour)
+		h := r.leader(lab.HandlerOptions{Config: r.config(`
+pipelines: [{name: gated, events: [rebalance-recommendation], steps: [{uses: wait, with: {until: "'go' in node.labels"}}]}]`)})
+		m := r.machine(fleet{})
+		r.queue.Send(standin.Rebalance(m.id))
+		r.awaitStep(m, "wait")
+		reload(r, h)
+		r.EditNode(m.node, func(node *corev1.Node) { node.Labels["go"] = "" })
+		r.awaitOutcome(m, engine.RebalanceRecommendation, engine.Success)
+	})
+}
+
+func TestReloadWaitsForAPodThatIsBeingPrepared(t *testing.T) {
+	r := newAssisting(t, "1h", "1h")
+	h := r.lead()
+	r.kubectl("cordon", r.node)
+	r.wantHeld()
+	lab.Eventually(t, "the pod's step to begin", func() bool {
+		runs := r.runs(r.machine)
+		return len(runs) > 0 && len(runs[0].Progress.Pods) > 0
+	})
+	h.Signal(syscall.SIGHUP)
+	r.awaitLog(h, "waits for runs to finish")
 }

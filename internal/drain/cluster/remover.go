@@ -52,6 +52,7 @@ func (f *removerFollower) before(ctx context.Context, d *drain) error {
 func (f *removerFollower) after(ctx context.Context, d *drain) (wake time.Time, busy bool) {
 	const patience = 2 * time.Second
 	f.recordState(ctx, d.machine)
+	f.call.Idle(onlyWaits(d.machine.Result()))
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	wake, err := f.judgeCordon(ctx, d)
@@ -60,6 +61,14 @@ func (f *removerFollower) after(ctx context.Context, d *drain) (wake time.Time, 
 		return time.Now().Add(patience), true
 	}
 	return wake, false
+}
+
+// onlyWaits reports whether every pod that is left is in service, and waits for its remover or its budget.
+func onlyWaits(r *result.Drain) bool {
+	waits := []result.Reason{result.ForRemover, result.ForEviction, result.Blocked}
+	return !slices.ContainsFunc(r.Pods, func(p *result.Pod) bool {
+		return p.Pending() && (!slices.Contains(waits, p.Reason) || policy.TakenOut(p.Object))
+	})
 }
 
 // recordState is for the webhook, which does not hold a pod again and again, nor give one up unseen.

@@ -217,8 +217,11 @@ func (d *Daemon) serveWith(until context.Context, s *setup, previous *engine.Eng
 	return e
 }
 
-// Busy reports whether a run is taking steps.
-func (d *Daemon) Busy() bool { return d.runs()[string(engine.StateRunning)] > 0 }
+// Busy is [engine.Engine.Busy].
+func (d *Daemon) Busy() bool {
+	e := d.engine.Load()
+	return e != nil && e.Busy()
+}
 
 // runs counts this process's by their state.
 func (d *Daemon) runs() map[string]int {

@@ -36,7 +36,7 @@ type Writer struct {
 	log    *slog.Logger
 	role   engine.Role
 	bounds Bounds
-	// busy reports whether any run is taking steps.
+	// busy reports whether any run is doing more than wait.
 	busy func() bool
 	wake chan struct{}
 	// complaint is the last that was logged.
