@@ -87,8 +87,8 @@ func define(d *deps.Deps, google func() *googleClient) *engine.Action {
 }
 
 func fit(_ config, at engine.Placement) error {
-	if _, azure := at.Sources["azure"]; azure && len(at.Sources) == 1 {
-		return engine.Invalid("", "instance.terminate works on GCE and AWS, and the only source is azure; use azure.approve")
+	if _, azure := at.Sources["azure"]; azure {
+		return engine.Invalid("", "instance.terminate works on GCE and AWS, and this agent is on Azure; use azure.approve")
 	}
 	if at.Finally {
 		return &engine.FieldError{Warning: true, Message: "in finally, instance.terminate ends the instance even after a failed drain or a withdrawn event; make it an ordinary step"}

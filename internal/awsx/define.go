@@ -7,17 +7,14 @@ import (
 	"github.com/lastcall-dev/lastcall/engine"
 )
 
-// Fit refuses an AWS-only action in a configuration none of whose sources can be on AWS.
+// Fit refuses an AWS-only action in the agent of another cloud.
 func Fit(action string, at engine.Placement) error {
 	for source := range at.Sources {
-		if source != "gce" && source != "azure" {
-			return nil
+		if source == "gce" || source == "azure" {
+			return engine.Invalid("", "%s works only on AWS, and no source here is on AWS", action)
 		}
 	}
-	if len(at.Sources) == 0 {
-		return nil
-	}
-	return engine.Invalid("", "%s works only on AWS, and no source here is on AWS", action)
+	return nil
 }
 
 // The kinds of resource to which a permission can be limited.

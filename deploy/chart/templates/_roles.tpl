@@ -54,7 +54,36 @@ Users' text is only ever data here, never a Helm template, so its {{ }} and ${ }
   {{- include "lastcall.configure" $context -}}
   {{- $_ := set $roles $name (set $role "sources" $own) -}}
 {{- end -}}
+{{- include "lastcall.checkCloud" (dict "preset" .Values.preset "roles" $roles) -}}
 {{- toJson $roles -}}
+{{- end -}}
+
+{{/* Refuses what the cluster's cloud does not have. A controller's own configuration does not name the cloud. It takes {preset, roles}. */}}
+{{- define "lastcall.checkCloud" -}}
+{{- $agent := (.roles.agent).sources | default dict -}}
+{{- $cloud := "" -}}
+{{- $lacks := list "ec2Status" "elb.deregister" "lifecycle.heartbeat" "lifecycle.complete" -}}
+{{- if or (eq (toString .preset) "gke") (hasKey $agent "gce") -}}
+  {{- $cloud = "GCE" -}}
+{{- else if or (eq (toString .preset) "aks") (hasKey $agent "azure") -}}
+  {{- $cloud = "Azure" -}}
+  {{- $lacks = append $lacks "instance.terminate" -}}
+{{- end -}}
+{{- range $role := .roles -}}
+  {{- $used := keys $role.sources -}}
+  {{- range $role.steps -}}
+    {{- $used = append $used .uses -}}
+  {{- end -}}
+  {{- range $used -}}
+    {{- if and $cloud (has . $lacks) -}}
+      {{- $fix := printf "take it out of the %s's sources and pipelines" $role.name -}}
+      {{- if and (eq . "instance.terminate") (hasKey $role.sources "nodeAge") -}}
+        {{- $fix = "nodeAge's default pipeline ends with it, so write one for node-expiry under controller.pipelines that does without" -}}
+      {{- end -}}
+      {{- fail (printf "%s does not work on %s: %s" . $cloud $fix) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
 {{- end -}}
 
 {{/* Refuses values that could not take effect. It takes {values, sources, known}. */}}
