@@ -8,15 +8,23 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
 )
 
-// ChartRoles returns the roles that the Helm chart would install with the files at these paths as its values. It is nil for any other files.
-func ChartRoles(paths []string) (roles []engine.Role) {
+// ChartValues merges the files at these paths, if they are values for the Helm chart. It is nil for any other files.
+func ChartValues(paths []string) *yamltree.Node {
 	l := newLoader(Options{})
 	var documents []*node
 	for _, file := range l.read(paths) {
 		documents = append(documents, l.parse(file)...)
 	}
-	values := mergeValues(documents)
-	if !isValues(values) {
+	if values := mergeValues(documents); isValues(values) {
+		return values
+	}
+	return nil
+}
+
+// ChartRoles returns the roles that the Helm chart would install with the files at these paths as its values. It is nil for any other files.
+func ChartRoles(paths []string) (roles []engine.Role) {
+	values := ChartValues(paths)
+	if values == nil {
 		return nil
 	}
 	controller := len(chartSources(values, engine.Controller).Entries) > 0
@@ -29,9 +37,13 @@ func ChartRoles(paths []string) (roles []engine.Role) {
 	return roles
 }
 
+// chartOnlyKeys are the values that no configuration has.
+var chartOnlyKeys = strings.Fields(`agent controller preset image queue assistDrains preStop drainOnRebalance deregisterLoadBalancers
+	webhook history dryRun env secrets volumes volumeMounts logFormat logLevel port strictReadiness monitoring`)
+
 func isValues(document *node) bool {
 	has := func(key string) bool { return yamltree.Find(document.Entries, key) != nil }
-	return slices.ContainsFunc([]string{"agent", "controller", "preset", "image", "queue", "assistDrains", "preStop"}, has) && !has("pipelines") && !has("sources")
+	return slices.ContainsFunc(chartOnlyKeys, has) && !slices.ContainsFunc([]string{"version", "pipelines", "sources"}, has)
 }
 
 func mergeValues(documents []*node) *node {

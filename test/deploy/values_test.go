@@ -155,7 +155,24 @@ func TestValuesThatCannotWorkAreRefused(t *testing.T) {
 	t.Parallel()
 	const steps = "preset: aws\nagent: {pipelines: [{name: a, events: [spot-interruption], steps: "
 	for values, want := range map[string]string{
-		"controller: {sources: {http: {token: plain}}}":           "kept out of the ConfigMap",
+		"controller: {sources: {http: {token: plain}}}":                                                                "kept out of the ConfigMap",
+		"{preset: aks, controller: {sources: {nodeAge: {nodeSelector: a=b}}}}":                                         "instance.terminate does not work on Azure",
+		"{agent: {sources: {azure: {}}}, controller: {sources: {nodeAge: {nodeSelector: a=b}}}}":                       "instance.terminate does not work on Azure",
+		"{preset: gke, controller: {sources: {ec2Status: {}}}}":                                                        "ec2Status does not work on GCE",
+		"{preset: gke, controller: {pipelines: [{name: a, events: [node-removal], steps: [{uses: elb.deregister}]}]}}": "elb.deregister does not work on GCE",
+		"agent: {enabled: 'false'}":                               "boolean",
+		"{preset: aws, port: 80}":                                 "port",
+		"{preset: aws, port: 9746.5}":                             "integer",
+		"{preset: aws, agent: {sources: {imds: null}}}":           "null",
+		"image: {tag: 1.10}":                                      "string",
+		"agent: {hostNetwrok: true}":                              "hostNetwrok",
+		"agent: {podLabels: {spot: yes}}":                         "string",
+		"agent: {tolerations: {operator: Exists}}":                "array",
+		"{preset: aws, env: [{value: a}]}":                        "name",
+		"{preset: aws, secrets: [a, a]}":                          "secrets",
+		"{preset: aws, history: {age: 30d}}":                      "age",
+		"{preset: aws, plugins: {p: {command: /p}}}":              "array",
+		"{preset: aws, stepGroups: {notify: [{name: neither}]}}":  "uses",
 		"{preStop: all, assistDrains: false}":                     "set assistDrains to true",
 		"preStop: labeled":                                        "preStop",
 		"preset: eks":                                             "preset",
@@ -178,6 +195,31 @@ func TestValuesThatCannotWorkAreRefused(t *testing.T) {
 	} {
 		if p, ok := attempt(t, template(t, values)); ok || !strings.Contains(p.Logs(), want) {
 			t.Errorf("%s: want an error with %q, got:\n%.500s", values, want, p.Logs())
+		}
+		if p, ok := attempt(t, validateValues(t, values)); ok || !strings.Contains(p.Stdout(), "error: ") {
+			t.Errorf("%s: helm refuses this, and validate says:\n%.500s", values, p.Logs())
+		}
+	}
+}
+
+func validateValues(t *testing.T, values string) lab.Command {
+	return lab.Command{Program: binary(t), Args: []string{"validate", write(t, filepath.Join(t.TempDir(), "values.yaml"), values)}}
+}
+
+func TestValidatePassesValuesThatHelmTakes(t *testing.T) {
+	t.Parallel()
+	for _, values := range []string{
+		read(t, shipped("chart/values.yaml")),
+		"{preset: aws, port: 9746.0, preStop: null, maxUnavailableNodes: 3, image: {tag: 2026-01-02}}",
+		"{agent: {affinity: null, nodeSelector: {kubernetes.io/os: null}, podLabels: {spot: 'yes'}}, controller: {replicas: 0x2}}",
+		"{dryRun: true, monitoring: {podMonitor: true}}",
+		"{preset: aks, controller: {sources: {nodeAge: {nodeSelector: a=b}}, pipelines: [{name: old, events: [node-expiry], steps: [{uses: cordon}, {uses: drain}]}]}}",
+	} {
+		if p, ok := attempt(t, template(t, values)); !ok {
+			t.Errorf("%.200s: helm says:\n%.500s", values, p.Logs())
+		}
+		if p, ok := attempt(t, validateValues(t, values)); !ok {
+			t.Errorf("%.200s: validate says:\n%.500s", values, p.Logs())
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/chart"
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/pipelines"
@@ -31,7 +32,8 @@ warning. It starts the plugins that the configuration declares, to check their
 steps, unless you pass --no-plugins. The exit status is 1 if there are errors.
 
 The files may also be values for the Helm chart. It then checks the configuration
-of each role that they install, and starts no plugins. Helm checks the other values.`,
+of each role that they install, and starts no plugins. It also refuses what the
+chart's schema and its templates would, so give it all the values that Helm gets.`,
 		Example: `  lastcall validate lastcall.yaml
   lastcall validate values.yaml prod-values.yaml
   lastcall validate config/ --strict -o json`,
@@ -56,6 +58,9 @@ of each role that they install, and starts no plugins. Helm checks the other val
 			if config.Config != nil {
 				summary = append(summary, fmt.Sprintf("%s, %s", config.Role, humanize.Count(len(config.Pipelines), "pipeline")))
 			}
+		}
+		if values := pipelines.ChartValues(paths); values != nil {
+			report.Diagnostics = chart.Check(values, report.Diagnostics)
 		}
 		for _, diagnostic := range report.Diagnostics {
 			if diagnostic.Warning {
