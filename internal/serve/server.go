@@ -3,6 +3,13 @@ package serve
 import (
 	"context"
 	"encoding/json"
+	"errors"
+)
+
+// What a [Server]'s check may find at its port.
+var (
+	ErrNoAnswer    = errors.New("nothing answers")
+	ErrOtherServer = errors.New("something else answers")
 )
 
 // Server is a source that takes requests. Serve runs on every replica of a controller, whether or not it leads, until ctx ends.

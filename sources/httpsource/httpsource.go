@@ -92,11 +92,10 @@ func (s *source) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 }
 
 func (s *source) Check(ctx context.Context) error {
-	err := nodescan.Check(ctx, name, s.deps.Kube, s.selector)
-	if s.TLS != nil && err == nil {
-		_, err = s.certificate(nil)
+	if err := nodescan.Check(ctx, name, s.deps.Kube, s.selector); err != nil {
+		return err
 	}
-	return err
+	return s.probe(ctx)
 }
 
 func (s *source) Run(ctx context.Context, sink engine.Sink) {

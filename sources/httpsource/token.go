@@ -12,6 +12,12 @@ import (
 
 const shortestToken = 16
 
+// Why a request is refused.
+const (
+	tokenUnreadable = "the source's token cannot be read; the controller's log says why"
+	tokenNeeded     = "the header Authorization must be Bearer and the source's token"
+)
+
 func checkToken(token string) error {
 	unprintable := strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' })
 	if len(token) < shortestToken || unprintable {
@@ -63,13 +69,13 @@ func (s *source) readToken() (string, error) {
 func (s *source) authenticate(r *http.Request) *refusal {
 	token := s.currentToken()
 	if token == "" {
-		return refuse(http.StatusServiceUnavailable, "the source's token cannot be read; the controller's log says why")
+		return refuse(http.StatusServiceUnavailable, tokenUnreadable)
 	}
 	scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	got := sha256.Sum256([]byte(strings.TrimSpace(bearer)))
 	want := sha256.Sum256([]byte(token))
 	if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
-		return refuse(http.StatusUnauthorized, "the header Authorization must be Bearer and the source's token")
+		return refuse(http.StatusUnauthorized, tokenNeeded)
 	}
 	return nil
 }

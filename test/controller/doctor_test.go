@@ -3,6 +3,7 @@ package controller_test
 import (
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -47,4 +48,18 @@ func TestDoctorTellsWhetherADryRunEvictionArrives(t *testing.T) {
 	if pod, err := r.Client.Pods(r.Namespace).Get(t.Context(), namesake.Name); err != nil || pod.DeletionTimestamp != nil {
 		t.Errorf("the pod that the dry run names was evicted: %v", err)
 	}
+}
+
+func TestDoctorTriesTheHTTPSourcesPort(t *testing.T) {
+	r := newPosting(t)
+	h := r.leader(r.replica(0))
+	r.awaitDoctor(h, "ok    source http: it answers on its port")
+	h.Kill()
+	r.awaitDoctor(h, "skip  source http: nothing answers at "+r.backends[0])
+	h.Options.Env = append(h.Options.Env, "POD_NAME=controller")
+	r.awaitDoctor(h, "fail  source http: nothing answers at "+r.backends[0])
+
+	r.backends[0] = strings.TrimPrefix(r.serve(http.NotFoundHandler()), "http://")
+	h.Options.Config = r.replica(0).Config
+	r.awaitDoctor(h, "fail  source http: something else answers at "+r.backends[0])
 }

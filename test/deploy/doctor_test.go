@@ -2,6 +2,7 @@ package deploy_test
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -29,5 +30,15 @@ controller:
 			}
 			return nil
 		})
+	}
+}
+
+func TestDoctorDoesNotVouchForHooksThatNobodyServes(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	config := write(t, filepath.Join(t.TempDir(), "lastcall.yaml"), "sources: {nodeRemoval: {webhook: absent, preStopWebhook: absent}}")
+	p, _ := attempt(t, lab.Command{Program: binary(t), Args: []string{"doctor", "--kubeconfig", l.Admin.Kubeconfig, "--config", config}})
+	if !strings.Contains(p.Stdout(), "skip  preStop hooks: they are served beside the eviction webhook") {
+		t.Errorf("doctor says:\n%s", p.Logs())
 	}
 }

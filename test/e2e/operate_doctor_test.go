@@ -1,9 +1,15 @@
 package e2e_test
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 )
@@ -65,4 +71,24 @@ func TestDoctorChecksTheRightsForTheHistoryAndTheRiskMetric(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestDoctorCountsNoPodAsReadyThatIsLeaving(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	manifest := strings.NewReplacer("NAMESPACE", l.Namespace, "FLAGS", "--dry-run").Replace(installedController)
+	_, err := l.Kubectl(t.Context(), manifest, "apply", "-f", "-")
+	lab.Check(t, err)
+	lab.Check(t, lab.Edit(t.Context(), l.Client.Pods(l.Namespace), "lastcall-controller", func(pod *corev1.Pod) { pod.Finalizers = []string{"lab.test/kept"} }))
+	lab.Check(t, l.Client.Pods(l.Namespace).Delete(t.Context(), "lastcall-controller", metav1.DeleteOptions{}))
+	operate(t, l.Admin, nil, "doctor", "-n", l.Namespace).exits(1, "fail  pods: none is running")
+}
+
+func TestDoctorFailsAStepThatAzureDoesNotHave(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.Node(lab.NodeSpec{Cloud: lab.Azure, Labels: map[string]string{"pool": l.Namespace}})
+	config := filepath.Join(t.TempDir(), "lastcall.yaml")
+	lab.Check(t, os.WriteFile(config, fmt.Appendf(nil, "sources: {nodeAge: {nodeSelector: pool=%s}}", l.Namespace), 0o600))
+	operate(t, l.Admin, nil, "doctor", "--config", config).exits(1, "fail  instance.terminate: it does not work on Azure")
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/awsx"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/record"
+	"github.com/lastcall-dev/lastcall/internal/serve"
 )
 
 func (e *exam) sources(ctx context.Context) {
@@ -35,6 +36,8 @@ func (e *exam) sources(ctx context.Context) {
 			e.add(skipped, name, "an agent's source answers only on its own node", e.inPod())
 		case configured.Type.Name == nodeRemoval && e.handler.Args.DryRun:
 			e.add(skipped, name, "a dry run serves no webhook", "")
+		case configured.Type.Name == httpSource && e.handler.Installed != nil:
+			e.add(skipped, name, "its port can be tried only in the pod", e.inPod())
 		case handlers.Unresolved(configured.Settings):
 			e.add(skipped, name, "some of its settings are known only in the pod", e.inPod())
 		case slices.ContainsFunc(configured.Type.Permissions, onCloud) && !e.reachesAWS(ctx):
@@ -48,6 +51,9 @@ func (e *exam) sources(ctx context.Context) {
 			switch {
 			case err == nil:
 				e.add(passed, name, cmp.Or(sourceProofs[configured.Type.Name], "it answers"), "")
+				e.webhookReached = e.webhookReached || configured.Type.Name == nodeRemoval
+			case (errors.Is(err, serve.ErrNoAnswer) || errors.Is(err, serve.ErrOtherServer)) && away(e.app.Deps):
+				e.add(skipped, name, err.Error(), "if the controller runs elsewhere: "+e.inPod())
 			case apierrors.IsForbidden(err) && e.handler.Installed != nil:
 				e.add(skipped, name, "your own account may not try it: "+err.Error(), e.inPod())
 			default:
@@ -57,14 +63,17 @@ func (e *exam) sources(ctx context.Context) {
 	}
 }
 
-const nodeRemoval = "nodeRemoval"
+const (
+	nodeRemoval = "nodeRemoval"
+	httpSource  = "http"
+)
 
 // sourceProofs say what was tried, for the sources that have no service to ask.
 var sourceProofs = map[string]string{
 	nodeRemoval:     "a dry-run eviction has reached its webhook",
 	"nodeAge":       "it can read its Nodes",
 	"nodeCondition": "it can read its Nodes",
-	"http":          "it can read its Nodes; its port was not tried",
+	httpSource:      "it answers on its port, and asks for its token",
 }
 
 var sourceFixes = map[string]string{
@@ -73,6 +82,7 @@ var sourceFixes = map[string]string{
 	"azure": "let the agent reach the instance metadata service, on the host's network if a policy blocks it for pods",
 	"sqs":   "check queueURL, and that the queue is in reach and in the account of these credentials",
 
+	httpSource: "read in the controller's log why it does not serve, and check the source's listen and tls",
 	nodeRemoval: "see that a controller runs, and let the control plane reach its pods on the webhook's port, in firewall rules, security groups and NetworkPolicies; " +
 		"if it cannot reach pods at all, as on EKS with an overlay network, set controller.hostNetwork",
 }
@@ -106,7 +116,7 @@ func (e *exam) reachesAWS(ctx context.Context) bool {
 	defer cancel()
 	err := e.app.Deps.AWS.FetchCredentials(ctx)
 	e.awsReady = new(err == nil)
-	switch away := e.app.Deps.NodeName == "" && e.app.Deps.PodName == ""; {
+	switch away := away(e.app.Deps); {
 	case err != nil && away:
 		e.add(skipped, name, "this machine has no AWS credentials or region, so AWS is not asked", "set AWS_PROFILE and AWS_REGION, or: "+e.inPod())
 	case err != nil:
@@ -152,7 +162,8 @@ func (e *exam) cloudSteps(ctx context.Context) {
 func (e *exam) cloudStep(ctx context.Context, p *engine.Pipeline, step engine.Step) {
 	name := step.Action.Name
 	i := slices.IndexFunc(e.nodes, func(node *corev1.Node) bool {
-		return kube.InstanceOf(node).Provider != "" && (p.NodeSelector == nil || p.NodeSelector(node.Labels))
+		selected := handlers.Watches(e.source(p.Events[0]), node) && (p.NodeSelector == nil || p.NodeSelector(node.Labels))
+		return selected && kube.InstanceOf(node).Provider != ""
 	})
 	if i < 0 {
 		e.add(skipped, name, fmt.Sprintf("pipeline %s has no node on a cloud to try it for", p.Name), "")
@@ -162,6 +173,9 @@ func (e *exam) cloudStep(ctx context.Context, p *engine.Pipeline, step engine.St
 	switch provider := kube.InstanceOf(node).Provider; {
 	case provider == awsx.Provider && !e.reachesAWS(ctx):
 		e.add(skipped, name, "it needs AWS credentials", "")
+		return
+	case provider == "azure":
+		e.add(failed, name, fmt.Sprintf("it does not work on Azure, where node %s is", node.Name), fmt.Sprintf("write pipeline %s without step %s, or give it a nodeSelector", p.Name, step.Name))
 		return
 	case provider != awsx.Provider && e.app.Deps.NodeName == "":
 		e.add(skipped, name, "its credentials come from the node's metadata service", e.inPod())

@@ -39,6 +39,8 @@ type exam struct {
 	awsReady *bool
 	// denied has the IAM permissions that were reported missing.
 	denied []string
+	// webhookReached is set once a dry-run eviction has reached the controller.
+	webhookReached bool
 }
 
 func newExam(app *cli.App, h *handlers.Handler, o options, nodes []*corev1.Node) *exam {
@@ -148,26 +150,27 @@ func (e *exam) pods() {
 	if in == nil {
 		return
 	}
+	staying := slices.DeleteFunc(slices.Clone(in.Pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 	var unready []string
-	for _, pod := range in.Pods {
-		if !placement.Ready(pod) && pod.DeletionTimestamp == nil {
+	for _, pod := range staying {
+		if !placement.Ready(pod) {
 			unready = append(unready, pod.Name)
 		}
 	}
 	switch {
 	case in.PodsErr != nil:
 		e.add(skipped, name, in.PodsErr.Error(), "use an account that may list pods in namespace "+in.Namespace)
-	case len(in.Pods) == 0:
+	case len(staying) == 0:
 		e.add(failed, name, "none is running", fmt.Sprintf(`"kubectl get events -n %s" says why none was created or scheduled`, in.Namespace))
 	case len(unready) > 0:
 		st := warned
-		if len(unready) == len(in.Pods) {
+		if len(unready) == len(staying) {
 			st = failed
 		}
-		e.add(st, name, fmt.Sprintf("%d of %d not ready: %s", len(unready), len(in.Pods), humanize.Some(unready, few)),
+		e.add(st, name, fmt.Sprintf("%d of %d not ready: %s", len(unready), len(staying), humanize.Some(unready, few)),
 			fmt.Sprintf(`"kubectl logs -n %s %s" names the part that fails, and its fix`, in.Namespace, unready[0]))
 	default:
-		e.add(passed, name, fmt.Sprintf("%d ready", len(in.Pods)), "")
+		e.add(passed, name, fmt.Sprintf("%d ready", len(staying)), "")
 	}
 	var bare []string
 	for _, node := range e.nodes {

@@ -154,7 +154,13 @@ func (e *exam) hook(ctx context.Context, group string, node *corev1.Node, eventT
 		}
 		uses[step.Action.Name] = true
 		switch plan, err := planStep(ctx, *p, step.Name, event, node); {
-		case err != nil || len(plan.Warnings) == 0:
+		case errors.Is(err, errUnresolved):
+			e.add(skipped, name, fmt.Sprintf("step %s: %v", step.Name, err), e.inPod())
+			return
+		case err != nil:
+			e.fault(name, err, hookFix)
+			return
+		case len(plan.Warnings) == 0:
 		case plan.NothingToDo != nil && eventType == engine.LifecycleLaunch, errors.Is(plan.NothingToDo, awsx.ErrHookOfEKS):
 			e.add(skipped, name, plan.Warnings[0], "if one of them is meant for lastcall, list it in hookNames")
 			return

@@ -28,6 +28,8 @@ func (e *exam) preStop(ctx context.Context) {
 		e.add(skipped, name, "off in a dry run", "")
 	case webhook == "":
 		e.add(skipped, name, "off, as the source has no preStopWebhook", "set the chart's preStop to labelled or all")
+	case !e.webhookReached:
+		e.add(skipped, name, "they are served beside the eviction webhook, which has not been reached", "see source "+nodeRemoval)
 	default:
 		e.add(passed, name, "on, in the namespaces that the MutatingWebhookConfiguration "+webhook+" selects", "")
 	}
