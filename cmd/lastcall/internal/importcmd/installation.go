@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/Masterminds/semver/v3"
+
 	"github.com/lastcall-dev/lastcall/internal/humanize"
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
 )
@@ -64,6 +66,8 @@ type installation struct {
 	settings map[string]given
 	// helm is set for Helm values, whose defaults are not all the program's.
 	helm bool
+	// version is the program's, or nil if the input does not tell.
+	version *semver.Version
 	// passed are the variables that mean the same to lastcall.
 	passed             []given
 	accountAnnotations map[string]string
@@ -141,14 +145,6 @@ func (in *installation) forget(variable string) {
 	in.notes = slices.DeleteFunc(in.notes, func(n note) bool { return n.Kind == notCarried && n.Setting == variable })
 }
 
-func (in *installation) fallback(flag string) string {
-	if in.helm && flag == "enable-asg-lifecycle-draining" {
-		return "true"
-	}
-	o, _ := lookup(byFlag, flag)
-	return o.fallback
-}
-
 func (in *installation) text(flag string) string {
 	return cmp.Or(in.settings[flag].value, in.fallback(flag))
 }
@@ -199,7 +195,7 @@ func (in *installation) review() {
 			in.note(notCarried, g.name, "it comes from %s, so the default is used; give that ConfigMap to import as another file", g.from)
 		case g.from != nil && !slices.Contains(byReference, o.flag):
 			in.note(notCarried, g.name, "it comes from %s, which import does not read, so the default is used; edit the result", g.from)
-		case successor != "" && (overridden || in.helm):
+		case successor != "" && (overridden || in.helm && !in.olderThan("1.17.0")):
 			// The chart always sets the successor.
 			if in.text(o.flag) != in.text(successor) {
 				in.note(notCarried, g.name, "it is deprecated, and %s overrides it, also at its default", in.called(successor))

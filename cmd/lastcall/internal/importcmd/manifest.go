@@ -49,7 +49,7 @@ func runsHandler(container *yamltree.Node) bool {
 }
 
 func (in *input) fromContainer(name string, pod, container *yamltree.Node) *installation {
-	found := &installation{name: name, settings: map[string]given{}, pod: pod, container: container}
+	found := &installation{name: name, settings: map[string]given{}, pod: pod, container: container, version: versionOfImage(container.Get("image").Value())}
 	account := in.object("ServiceAccount", pod.Get("serviceAccountName").Value())
 	found.accountAnnotations = roleAnnotation(account.Get("metadata", "annotations"))
 	env := environment{}

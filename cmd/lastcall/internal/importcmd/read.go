@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/Masterminds/semver/v3"
+
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
 	"github.com/lastcall-dev/lastcall/pipelines"
 )
@@ -25,6 +27,8 @@ type input struct {
 	// releases names those of the old chart, and otherCharts the charts of the rest.
 	releases, otherCharts []string
 	kops                  bool
+	// version is that of the program in the chart that a release pins, or nil.
+	version *semver.Version
 }
 
 // read finds the installations in the files.
@@ -87,6 +91,8 @@ func (in *input) add(document *yamltree.Node, faults *yamltree.Faults) {
 		} else {
 			faults.Add(document.At, "there are no values under the key %s", in.key)
 		}
+	case len(patchesIn(document)) > 0:
+		refusePatches(document, patchesIn(document), faults)
 	case in.addWrapped(document, faults):
 	case kind != "":
 		in.objects = append(in.objects, document)

@@ -22,6 +22,7 @@ func translate(in *installation, forChart bool) (*translation, error) {
 	if err := in.faults.Err(); err != nil {
 		return nil, err
 	}
+	in.reviewVersion()
 	in.review()
 	t := &translation{installation: in, config: config{Version: 1}, forChart: forChart}
 	t.webhook()

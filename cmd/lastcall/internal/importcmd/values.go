@@ -1,6 +1,7 @@
 package importcmd
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -35,6 +36,7 @@ func (in *input) fromValues() *installation {
 		}
 	}
 	found := &installation{helm: true, settings: map[string]given{}}
+	found.version = cmp.Or(versionOfImage(values.Get("image", "tag").Value()), in.version)
 	found.accountAnnotations = roleAnnotation(values.Get("serviceAccount", "annotations"))
 	if found.readKeys(values); in.kops {
 		found.note(differs, "kOps", "its defaults differ between its versions, and a recent one's are assumed; for the exact settings, import the running DaemonSet or Deployment")

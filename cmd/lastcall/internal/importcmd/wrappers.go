@@ -29,6 +29,8 @@ func onlyInWebhookTemplate(text string) bool {
 // release is a chart as a deployment tool installs it.
 type release struct {
 	name, chart string
+	// version is the chart's, or a range, or nothing.
+	version *yamltree.Node
 	// layers are values, or YAML text with values, of which later ones override earlier ones.
 	layers []*yamltree.Node
 	// set has entries with a name and a value, as for helm --set.
@@ -41,7 +43,7 @@ type release struct {
 
 // present gives those of the keys that are not empty.
 func present(n *yamltree.Node, keys ...string) []string {
-	return slices.DeleteFunc(keys, func(key string) bool { return len(n.Get(key).List()) == 0 })
+	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return len(n.Get(key).List()) == 0 })
 }
 
 func hasAny(n *yamltree.Node, keys ...string) bool { return len(present(n, keys...)) > 0 }
@@ -54,6 +56,7 @@ func releasesIn(document *yamltree.Node) (all []release) {
 		chart := cmp.Or(spec.Get("chart", "spec", "chart").Value(), spec.Get("chart", "name").Value(), spec.Get("chartRef", "name").Value(), name)
 		return []release{{
 			name: name, chart: chart, layers: spec.Get("values").List(),
+			version:   cmp.Or(append(spec.Get("chart", "spec", "version").List(), spec.Get("chart", "version"))...),
 			elsewhere: hasAny(spec, "valuesFrom"),
 			patches:   present(spec, "postRenderers"),
 		}}
@@ -67,27 +70,30 @@ func releasesIn(document *yamltree.Node) (all []release) {
 			values := slices.Concat(helm.Get("valuesObject").List(), helm.Get("values").List())
 			if chart := cmp.Or(source.Get("chart").Value(), source.Get("path").Value()); chart != "" {
 				all = append(all, release{
-					name: name, chart: chart + " " + source.Get("repoURL").Value(),
+					name: name, chart: chart + " " + source.Get("repoURL").Value(), version: source.Get("targetRevision"),
 					layers: values[:min(len(values), 1)], set: helm.Get("parameters").List(),
 					elsewhere: hasAny(helm, "valueFiles", "fileParameters"),
 				})
 			}
 		}
 	case "HelmChart":
-		return []release{{name: name, chart: spec.Get("chart").Value(), layers: slices.Concat(spec.Get("valuesContent").List(), spec.Get("set").List()), elsewhere: hasAny(spec, "valuesSecrets")}}
+		return []release{{
+			name: name, chart: spec.Get("chart").Value(), version: spec.Get("version"),
+			layers:    slices.Concat(spec.Get("valuesContent").List(), spec.Get("set").List()),
+			elsewhere: hasAny(spec, "valuesSecrets"),
+		}}
 	case "Kustomization", "":
 		for _, chart := range document.Get("helmCharts").List() {
 			all = append(all, release{
-				name: chart.Get("releaseName").Value(), chart: chart.Get("name").Value(), layers: chart.Get("valuesInline").List(),
+				name: chart.Get("releaseName").Value(), chart: chart.Get("name").Value(), version: chart.Get("version"), layers: chart.Get("valuesInline").List(),
 				elsewhere: hasAny(chart, "valuesFile", "additionalValuesFiles"),
-				patches:   present(document, "patches", "patchesStrategicMerge", "patchesJson6902", "replacements", "transformers", "components"),
 			})
 		}
 		for _, r := range document.Get("releases").List() {
 			values := r.Get("values").List()
 			isFile := func(n *yamltree.Node) bool { return n.Kind != yamltree.Mapping }
 			all = append(all, release{
-				name: r.Get("name").Value(), chart: r.Get("chart").Value(),
+				name: r.Get("name").Value(), chart: r.Get("chart").Value(), version: r.Get("version"),
 				layers: slices.DeleteFunc(slices.Clone(values), isFile), set: r.Get("set").List(),
 				elsewhere: slices.ContainsFunc(values, isFile) || hasAny(r, "secrets", "valuesTemplate"),
 				patches:   present(r, "strategicMergePatches", "jsonPatches", "transformers", "postRenderer"),
@@ -128,11 +134,39 @@ func (in *input) addWrapped(document *yamltree.Node, faults *yamltree.Faults) bo
 		if r.elsewhere {
 			faults.Add(document.At, "this release has further values in files or under valuesFrom: import the output of helm get values instead")
 		}
-		for _, key := range r.patches {
-			faults.Add(document.At, "%s can change the handler after its chart is rendered: import the output of kubectl get daemonset,deployment --all-namespaces -o yaml instead", key)
-		}
+		refusePatches(document, r.patches, faults)
+		in.version = cmp.Or(versionOfChart(r.version, faults), in.version)
 	}
 	return len(releases) > 0
+}
+
+// kustomizeEdits are the keys under which Kustomize, and the tools that run it, change what they are given.
+var kustomizeEdits = strings.Fields("patches patchesStrategicMerge patchesJson6902 replacements transformers components images configMapGenerator secretGenerator postBuild")
+
+// patchesIn returns the keys under which a document changes a manifest that may be given beside it.
+func patchesIn(document *yamltree.Node) []string {
+	switch kind, spec := document.Get("kind").Value(), document.Get("spec"); {
+	case kind == "Application":
+		var keys []string
+		for _, source := range slices.Concat(spec.Get("source").List(), spec.Get("sources").List()) {
+			keys = append(keys, present(source.Get("kustomize"), kustomizeEdits...)...)
+		}
+		return keys
+	case kind == "Kustomization", kind == "Component", kind == "" && hasKustomizeInput(document):
+		return slices.Concat(present(document, kustomizeEdits...), present(spec, kustomizeEdits...))
+	}
+	return nil
+}
+
+// hasKustomizeInput tells a Kustomization that has no kind from values, whose resources are not a list.
+func hasKustomizeInput(document *yamltree.Node) bool {
+	return document.Get("resources").Kind == yamltree.Sequence || hasAny(document, "bases", "helmCharts")
+}
+
+func refusePatches(document *yamltree.Node, keys []string, faults *yamltree.Faults) {
+	for _, key := range keys {
+		faults.Add(document.At, "%s can change the handler after it is rendered: %s", key, importRunning)
+	}
 }
 
 var keyPart = regexp.MustCompile(`(\\.|[^.\\])+`)
