@@ -164,6 +164,7 @@ func TestValuesThatCannotWorkAreRefused(t *testing.T) {
 		"{preset: aws, port: 80}":                                 "port",
 		"{preset: aws, port: 9746.5}":                             "integer",
 		"{preset: aws, agent: {sources: {imds: null}}}":           "null",
+		"preset: aws\nwebhook:":                                   "missing property 'webhook'",
 		"image: {tag: 1.10}":                                      "string",
 		"agent: {hostNetwrok: true}":                              "hostNetwrok",
 		"agent: {podLabels: {spot: yes}}":                         "string",
@@ -196,7 +197,7 @@ func TestValuesThatCannotWorkAreRefused(t *testing.T) {
 		if p, ok := attempt(t, template(t, values)); ok || !strings.Contains(p.Logs(), want) {
 			t.Errorf("%s: want an error with %q, got:\n%.500s", values, want, p.Logs())
 		}
-		if p, ok := attempt(t, validateValues(t, values)); ok || !strings.Contains(p.Stdout(), "error: ") {
+		if p, ok := attempt(t, validateValues(t, values)); ok || !strings.Contains(p.Stdout(), "error: ") || strings.Contains(p.Stdout(), ".tpl") {
 			t.Errorf("%s: helm refuses this, and validate says:\n%.500s", values, p.Logs())
 		}
 	}

@@ -93,6 +93,8 @@ func (c *checker) check(s *schema, n *yamltree.Node, path string) {
 	}
 }
 
+func join(path, key string) string { return strings.TrimPrefix(path+"."+key, ".") }
+
 func quotingHint(s *schema, n *yamltree.Node) string {
 	switch {
 	case n.Kind != yamltree.Scalar:
@@ -107,7 +109,7 @@ func quotingHint(s *schema, n *yamltree.Node) string {
 
 func (c *checker) checkObject(s *schema, n *yamltree.Node, path string) {
 	for _, e := range n.Entries {
-		name := strings.TrimPrefix(path+"."+e.Key.Text, ".")
+		name := join(path, e.Key.Text)
 		switch member := cmp.Or(s.Properties[e.Key.Text], s.AdditionalProperties); {
 		case member == nil:
 		case member.forbidden:
@@ -118,7 +120,7 @@ func (c *checker) checkObject(s *schema, n *yamltree.Node, path string) {
 	}
 	for _, key := range s.Required {
 		if yamltree.Find(n.Entries, key) == nil {
-			c.faults.Add(n.At, "%s needs %s", path, key)
+			c.faults.Add(n.At, "%s is required, and is missing or has nothing after it", join(path, key))
 		}
 	}
 	var choices []string
