@@ -96,3 +96,13 @@ func TestReplacementWithTheSameNameInheritsNothing(t *testing.T) {
 	r.wantUntouched(replacement)
 	r.wantWebhooks(old.node + " spot-interruption lost")
 }
+
+// An alert on its increase would otherwise miss the first message.
+func TestMalformedCounterStartsAtZero(t *testing.T) {
+	r := newRig(t, time.Hour)
+	metrics, err := r.leader(lab.HandlerOptions{Config: r.config(saying("first"))}).Get(t.Context(), "/metrics")
+	lab.Check(t, err)
+	if !strings.Contains(metrics, `lastcall_malformed_total{source="sqs"} 0`) {
+		t.Error("the counter is missing until the first malformed message")
+	}
+}
