@@ -5,24 +5,19 @@ package nodelab
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
-	"time"
 
 	"github.com/lastcall-dev/lastcall/test/internal/lab"
 )
 
 // dirVariable names the lab's folder. It is set only inside the private namespaces.
 const dirVariable = "LASTCALL_NODELAB"
-
-const cgroupRoot = "/sys/fs/cgroup"
 
 // Isolate runs this program again in private network, mount and process
 // namespaces, and exits with its status. It returns only in that second run.
@@ -51,7 +46,7 @@ func runIsolated() error {
 	if err != nil {
 		return err
 	}
-	defer cleanUp(dir)
+	defer removeDir(dir)
 	// The module proxy is out of reach from inside.
 	if err := buildImages(filepath.Join(dir, "images")); err != nil {
 		return err
@@ -66,6 +61,15 @@ func runIsolated() error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	interrupted := make(chan os.Signal, 1)
 	signal.Notify(interrupted, os.Interrupt, syscall.SIGTERM)
+	undo, err := prepareCgroups(filepath.Base(dir))
+	defer func() {
+		if err := undo(); err != nil {
+			fmt.Fprintln(os.Stderr, "The lab's cgroups are not all gone:", err)
+		}
+	}()
+	if err != nil {
+		return err
+	}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -81,9 +85,6 @@ func checkMachine() error {
 	if os.Geteuid() != 0 {
 		return errors.New("a kubelet needs root; run the command with sudo")
 	}
-	if _, err := os.Stat(filepath.Join(cgroupRoot, "memory", "cgroup.procs")); err != nil {
-		return errors.New("the lab nests its nodes under cgroup v1, which is not mounted; boot with systemd.unified_cgroup_hierarchy=0")
-	}
 	for _, program := range []string{"unshare", "nsenter", "ip", "nft", "conntrack", "containerd", "ctr", "runc", "dbus-daemon", "kubelet", "kube-proxy", "helm", "haproxy", "nginx", "traefik", "coredns", cniPlugins + "/bridge"} {
 		if _, err := lab.Find(program); err != nil {
 			return fmt.Errorf("%s is not installed; run 'hack/tools.sh nodes'", program)
@@ -92,7 +93,7 @@ func checkMachine() error {
 	if output, err := exec.Command("unshare", "--net", "--mount", "--pid", "--fork", "true").CombinedOutput(); err != nil {
 		return fmt.Errorf("namespaces cannot be made, as in an unprivileged container: %s", output)
 	}
-	return nil
+	return checkCgroups()
 }
 
 // isolatedDir returns the lab's folder, once it is sure that the network is a new one.
@@ -105,22 +106,7 @@ func isolatedDir() (string, error) {
 	return dir, err
 }
 
-// cleanUp removes what outlives the namespaces: the nodes' cgroups, which are named after the folder, and the folder.
-func cleanUp(dir string) {
-	var groups []string
-	_ = filepath.WalkDir(cgroupRoot, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && strings.Contains(path, "/"+filepath.Base(dir)+"-") {
-			groups = append(groups, path)
-		}
-		return nil
-	})
-	// A cgroup is busy until the kernel has finished killing its processes.
-	giveUp := time.Now().Add(10 * time.Second)
-	for _, group := range slices.Backward(groups) {
-		for errors.Is(syscall.Rmdir(group), syscall.EBUSY) && time.Now().Before(giveUp) {
-			time.Sleep(50 * time.Millisecond)
-		}
-	}
+func removeDir(dir string) {
 	if os.Getenv("LASTCALL_KEEP_LOGS") != "" {
 		fmt.Fprintln(os.Stderr, "The nodes' logs are in", dir)
 		return

@@ -11,7 +11,7 @@ unset HTTP_PROXY HTTPS_PROXY
 # mounted prints the mount point and the options of each cgroup v1 hierarchy.
 mounted() { awk '$3 == "cgroup" { print $2, $4 }' /proc/self/mounts; }
 
-if (($$ != 1)); then
+join_v1() {
   while IFS=: read -r _ controllers path; do
     parent=/sys/fs/cgroup/${controllers#name=}$path
     [[ -n $controllers ]] || parent=/sys/fs/cgroup/unified$path
@@ -23,17 +23,49 @@ if (($$ != 1)); then
     fi
     echo $$ >"$parent/$cgroup/cgroup.procs"
   done <<<"$(</proc/self/cgroup)"
-  exec nsenter --net="/run/netns/$name" unshare --mount --pid --uts --ipc --cgroup --fork --mount-proc --kill-child bash "$0" "$@"
+}
+
+mount_v1() {
+  hierarchies=$(mounted)
+  mount -t sysfs none /sys
+  mount -t tmpfs none /sys/fs/cgroup
+  while read -r point options; do
+    mkdir -p "$point"
+    mount -t cgroup -o "$(sed 's/,release_agent=[^,]*//' <<<"$options")" cgroup "$point"
+  done <<<"$hierarchies"
+}
+
+# The lab has moved the processes of the caller's cgroup to a leaf, and the node goes beside that.
+join_v2() {
+  path=$(sed -n 's/^0:://p' /proc/self/cgroup)
+  parent=/sys/fs/cgroup${path%/*.caller}
+  mkdir "$parent/$cgroup"
+  echo $$ >"$parent/$cgroup/cgroup.procs"
+}
+
+# This must run in the node's cgroup namespace. In the machine's, the mount would reset options such as nsdelegate for everybody.
+mount_v2() {
+  mount -t sysfs none /sys
+  mount -t cgroup2 none /sys/fs/cgroup
+  # The node's cgroup can give its controllers to pods only if it has no process of its own.
+  mkdir /sys/fs/cgroup/daemons
+  echo $$ >/sys/fs/cgroup/daemons/cgroup.procs
+}
+
+version=v1
+[[ ! -e /sys/fs/cgroup/cgroup.controllers ]] || version=v2
+
+if (($$ != 1)); then
+  exec nsenter --net="/run/netns/$name" unshare --mount --pid --uts --ipc --fork --mount-proc --kill-child bash "$0" "$@"
+fi
+# The cgroup namespace comes apart from the others, so that the unshare that waits above is not in the node's cgroup.
+if [[ -z ${IN_NODE_CGROUP:-} ]]; then
+  "join_$version"
+  IN_NODE_CGROUP=1 exec unshare --cgroup bash "$0" "$@"
 fi
 
 hostname "$name"
-hierarchies=$(mounted)
-mount -t sysfs none /sys
-mount -t tmpfs none /sys/fs/cgroup
-while read -r point options; do
-  mkdir -p "$point"
-  mount -t cgroup -o "$(sed 's/,release_agent=[^,]*//' <<<"$options")" cgroup "$point"
-done <<<"$hierarchies"
+"mount_$version"
 
 mkdir -p "$dir"/{lib,log/workload,sysctl}
 mount -t tmpfs none /run
