@@ -26,8 +26,10 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
-      # The runner's image has conda, which hack/tools.sh uses.
-      - run: .ci/run
-        env:
-          # Real nodes need cgroup v1, which this runner lacks.
-          NODES: "0"
+      # The runner's image has conda, which hack/tools.sh uses, and Docker's containerd and runc, which the nodes use.
+      # Docker's socket, data and iptables rules are out of their sight, so it can go on running.
+      # Real nodes need root, and a cgroup with controllers of its own, which the runner's service lacks.
+      - name: .ci/run
+        run: |
+          sudo --preserve-env env PATH="$PATH" HOME="$HOME" \
+            systemd-run --scope --property Delegate=yes .ci/run
