@@ -295,3 +295,26 @@ func TestAbandonedRemovalHandsThePodBackAndUnlabelsTheNode(t *testing.T) {
 		}
 	})
 }
+
+func TestAPIServerThatStallsDoesNotCostALonePodItsReplacement(t *testing.T) {
+	for _, stalls := range []string{"get services", "get replicasets"} {
+		t.Run(stalls, func(t *testing.T) {
+			inRig(t, func(r *rig) {
+				web := r.deployment("web", lone)
+				r.after(15*sec, r.Delay(stalls, 20*sec))
+				r.wantHarm(r.drain("").Harm)
+				web.wantFewest(1)
+			})
+		})
+	}
+}
+
+func TestNoPodReliesOnOneWhoseRequestMayStillTakeEffect(t *testing.T) {
+	inRig(t, func(r *rig) {
+		web := r.app("web", []string{"node", "node"})
+		web.start = 10 * sec
+		r.after(sec, r.Delay("patch pods", 3*sec+sec/2))
+		r.drain("")
+		web.wantFewest(1)
+	})
+}

@@ -21,7 +21,7 @@ import (
 
 // Awaited answers with those of a pod's Services that have a replacement on its way.
 func Awaited(ctx context.Context, client *kube.Client, pod *corev1.Pod, services []string) (reply machine.Reply, err error) {
-	// The pod leaves if there is no answer, so one is not worth much of its time.
+	// This has to end before the request that it is a part of is given up on.
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	promising := func(other *corev1.Pod) bool {

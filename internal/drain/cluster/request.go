@@ -48,6 +48,10 @@ func (r request) perform(ctx context.Context) (reply machine.Reply) {
 	if len(awaited.Awaited) > 0 {
 		return awaited
 	}
+	// An outage is certain harm, so the pod serves on until the API server can say whether that is of any use.
+	if unknown != nil && r.MayAskAgain && r.read(unknown).Unsure {
+		return machine.Reply{Awaited: r.LastOf, Uncreated: true}
+	}
 	switch r.Op {
 	case machine.Surge:
 		reply = r.surge(ctx)

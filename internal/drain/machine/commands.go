@@ -153,7 +153,9 @@ type Request struct {
 	// Force ignores the pod's budget. Claim says that the request uses a disruption which other blocked pods could want.
 	Force, Claim bool
 	// LastOf names the Services that call the request off if they have a replacement on its way.
-	LastOf []string
+	// With MayAskAgain, so does an API server that gives no answer about that.
+	LastOf      []string
+	MayAskAgain bool
 
 	// Grace is for an eviction. Unchanged makes that fail if the kubelet has put the pod back meanwhile.
 	Grace     time.Duration

@@ -83,7 +83,7 @@ type Reply struct {
 	// Gone means that the pod's UID no longer exists.
 	Accepted, Gone bool
 	// Awaited has the Services for whose sake nothing was done, as each has a replacement on its way.
-	// Uncreated says that it has been asked for and does not exist yet.
+	// Uncreated says that it has not been seen to exist, so that the question has to be asked again.
 	Awaited   []string
 	Uncreated bool
 	// WhyNot says why a second copy of the pod would be unsafe or useless.

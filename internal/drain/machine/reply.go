@@ -49,7 +49,9 @@ func (e Replied) applyTo(m *Machine) {
 		m.awaitTermination(p, r)
 		return
 	}
-	if p.Pending() && !p.isOut() && !p.hold.marked(p.Object) {
+	// A request that got no answer may yet take the pod out.
+	stays := p.Pending() && !p.isOut() && !p.hold.marked(p.Object)
+	if stays && !e.Unsure {
 		m.setLeaving(p, false)
 	}
 }

@@ -14,6 +14,9 @@ import (
 // watchLag is how long the watches are given to show a write of ours.
 const watchLag = 2 * time.Second
 
+// longestStall is how long a Service's last pod waits to hear whether it has a replacement.
+const longestStall = 15 * time.Second
+
 var (
 	errTooSlow        = errors.New("the API server is too slow to settle every pod and still evict them all in time")
 	errTooSlowToSurge = errors.New("the API server is too slow to start replacements first and still evict every pod in time")
@@ -257,6 +260,7 @@ func (m *Machine) requestFor(p *pod, op Op) Request {
 		return r
 	}
 	r.Patience = m.patience(p)
+	r.MayAskAgain = p.Times.Kept.IsZero() || m.now.Sub(p.Times.Kept) < longestStall
 	if op == Surge {
 		return m.surgeRequest(p, r)
 	}

@@ -75,7 +75,12 @@ func (m *Machine) surgeRequest(p *pod, r Request) Request {
 }
 
 func (m *Machine) surgeAnswered(p *pod, reply Reply) {
-	const mostFailures, pause = 3, time.Second
+	const pause = time.Second
+	mostFailures := 3
+	// An API server that stalls has refused nothing.
+	if reply.Unsure {
+		mostFailures = 10
+	}
 	inServing := p.stage.name() == Serving
 	switch {
 	case reply.Gone:
@@ -95,7 +100,7 @@ func (m *Machine) surgeAnswered(p *pod, reply Reply) {
 	default:
 		p.surge.failures++
 		p.surge.retryAt = timeutil.Earlier(m.now.Add(pause), m.keepUntil(p))
-		if reply.Denied || p.surge.failures == mostFailures {
+		if reply.Denied || p.surge.failures >= mostFailures {
 			p.Surge.WhyNot = reply.Blocker.Text
 			m.issue(Report{What: CannotSurge, Err: reply.Warning})
 		}
