@@ -8,25 +8,26 @@ import (
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/expr"
+	"github.com/lastcall-dev/lastcall/internal/markdown"
 )
 
 // Reference returns the Markdown page that lists every key, source, action and scope field.
 func Reference(actions []*engine.Action, sources []*engine.SourceType) string {
-	var page markdown
-	page.paragraph("# Reference")
-	page.paragraph("Every key, source and action of a configuration. [Writing pipelines](pipelines.md) explains how they fit together. " +
+	var page referencePage
+	page.Paragraph("# Configuration reference")
+	page.Paragraph("Every key, source and action of a configuration. [Writing pipelines](pipelines.md) explains how they fit together. " +
 		"A duration is written as `90s`, `1h30m` or `2d`. This page is generated from the definitions that `lastcall validate` checks against.")
 
-	page.paragraph("## Keys")
+	page.Paragraph("## Keys")
 	for _, section := range []struct {
 		title string
 		keys  engine.Field
 	}{{"File", fileKeys}, {"Pipeline", pipelineKeys}, {"Step", stepKeys}, {"Plugin", pluginKeys}, {"Event type", eventTypeKeys}} {
-		page.paragraph("### " + section.title)
+		page.Paragraph("### " + section.title)
 		page.settings("Key", section.keys)
 	}
 
-	page.paragraph("## Events")
+	page.Paragraph("## Events")
 	var events [][]string
 	for _, event := range engine.EventTypes() {
 		var from []string
@@ -35,109 +36,82 @@ func Reference(actions []*engine.Action, sources []*engine.SourceType) string {
 				from = append(from, source.Name)
 			}
 		}
-		events = append(events, []string{code(string(event)), code(from...)})
+		events = append(events, []string{markdown.Code(string(event)), markdown.Code(from...)})
 	}
-	page.table([]string{"Event", "Sources"}, events)
+	page.Table([]string{"Event", "Sources"}, events)
 
-	page.paragraph("## Sources")
+	page.Paragraph("## Sources")
 	for _, source := range sources {
-		page.paragraph("### " + code(source.Name))
-		page.paragraph(source.Summary)
-		page.paragraph(source.Doc)
-		events := code(eventNames(source.Events)...)
+		page.Paragraph("### " + markdown.Code(source.Name))
+		page.Paragraph(source.Summary)
+		page.Paragraph(source.Doc)
+		events := markdown.Code(eventNames(source.Events)...)
 		if source.DeclaredEvents {
 			events += ", and those under `eventTypes`"
 		}
-		page.paragraph(fmt.Sprintf("Role: %s. Events: %s.", source.Role, events))
+		page.Paragraph(fmt.Sprintf("Role: %s. Events: %s.", source.Role, events))
 		page.settings("Setting", source.Config)
 		page.permissions(source.Permissions)
 	}
 
-	page.paragraph("## Actions")
+	page.Paragraph("## Actions")
 	for _, action := range sorted(actions) {
-		page.paragraph("### " + code(action.Name))
-		page.paragraph(action.Summary)
-		page.paragraph(action.Doc)
-		page.paragraph(behaviour(action))
+		page.Paragraph("### " + markdown.Code(action.Name))
+		page.Paragraph(action.Summary)
+		page.Paragraph(action.Doc)
+		page.Paragraph(behaviour(action))
 		page.settings("Setting", action.Config)
 		page.values("Output", action.Outputs)
 		page.permissions(action.Permissions)
 	}
 
-	page.paragraph("## What expressions and templates see")
-	page.paragraph("CEL also has `now`, the present time. In a template each name starts with a dot, as in `{{ .node.name }}`.")
+	page.Paragraph("## What expressions and templates see")
+	page.Paragraph("CEL also has `now`, the present time. In a template each name starts with a dot, as in `{{ .node.name }}`.")
 	page.values("Name", engine.Field{Fields: expr.Fields()})
-	return strings.TrimSpace(page.String()) + "\n"
+	return page.String()
 }
 
-type markdown struct{ strings.Builder }
+type referencePage struct{ markdown.Page }
 
-func (m *markdown) paragraph(text string) {
-	if text = strings.TrimSpace(text); text != "" {
-		m.WriteString(text + "\n\n")
-	}
-}
-
-func (m *markdown) table(heading []string, rows [][]string) {
-	if len(rows) == 0 {
-		return
-	}
-	cell := strings.NewReplacer("|", `\|`, "\n", " ")
-	for _, row := range slices.Concat([][]string{heading, slices.Repeat([]string{"---"}, len(heading))}, rows) {
-		for _, text := range row {
-			m.WriteString("| " + cell.Replace(text) + " ")
-		}
-		m.WriteString("|\n")
-	}
-	m.WriteString("\n")
-}
-
-func (m *markdown) settings(heading string, f engine.Field) {
+func (m *referencePage) settings(heading string, f engine.Field) {
 	var rows [][]string
 	for _, field := range flat("", f) {
-		preset := code(field.Default)
+		preset := markdown.Code(field.Default)
 		if field.Required && field.Default == "" {
 			preset = "required"
 		}
-		rows = append(rows, []string{code(field.Name), typeName(field), preset, explanation(field)})
+		rows = append(rows, []string{markdown.Code(field.Name), typeName(field), preset, explanation(field)})
 	}
-	m.table([]string{heading, "Type", "Default", "Meaning"}, rows)
+	m.Table([]string{heading, "Type", "Default", "Meaning"}, rows)
 }
 
-func (m *markdown) values(heading string, f engine.Field) {
+func (m *referencePage) values(heading string, f engine.Field) {
 	var rows [][]string
 	for _, field := range flat("", f) {
 		if field.Doc != "" || leaf(field).Kind != engine.KindObject {
-			rows = append(rows, []string{code(field.Name), typeName(field), explanation(field)})
+			rows = append(rows, []string{markdown.Code(field.Name), typeName(field), explanation(field)})
 		}
 	}
-	m.table([]string{heading, "Type", "Meaning"}, rows)
+	m.Table([]string{heading, "Type", "Meaning"}, rows)
 }
 
-func (m *markdown) permissions(all []engine.Permission) {
+func (m *referencePage) permissions(all []engine.Permission) {
 	var rows [][]string
 	for _, p := range all {
 		notes := p.Why
 		switch {
 		case p.If != "":
-			notes = "With " + code(p.If) + ". " + notes
+			notes = "With " + markdown.Code(p.If) + ". " + notes
 		case p.NamespaceFrom != "":
-			notes = "Only in its " + code(p.NamespaceFrom) + ". " + notes
+			notes = "Only in its " + markdown.Code(p.NamespaceFrom) + ". " + notes
 		case p.NameFrom != "":
-			notes = "Only its " + code(p.NameFrom) + ". " + notes
+			notes = "Only its " + markdown.Code(p.NameFrom) + ". " + notes
 		case p.PlanOnly:
 			notes = "For plans and dry runs. " + notes
 		}
-		rows = append(rows, []string{p.API, cmp.Or(p.Resource, "any"), code(p.Verbs...), strings.TrimSpace(notes)})
+		rows = append(rows, []string{p.API, cmp.Or(p.Resource, "any"), markdown.Code(p.Verbs...), strings.TrimSpace(notes)})
 	}
-	m.table([]string{"Permission in", "Resource", "Verbs", "Notes"}, rows)
-}
-
-func code(words ...string) string {
-	if joined := strings.Join(words, "`, `"); joined != "" {
-		return "`" + joined + "`"
-	}
-	return ""
+	m.Table([]string{"Permission in", "Resource", "Verbs", "Notes"}, rows)
 }
 
 // flat lists an object's fields and theirs in turn, each named by its path.
@@ -180,7 +154,7 @@ func typeName(f engine.Field) string {
 func explanation(f engine.Field) string {
 	text := f.Doc
 	if words := leaf(f).Enum; len(words) > 0 {
-		text += " One of " + code(words...) + "."
+		text += " One of " + markdown.Code(words...) + "."
 	}
 	if f.Secret {
 		text += " Kept secret."

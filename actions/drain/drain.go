@@ -73,7 +73,17 @@ func (a actions) drain() *engine.Action {
 			"The node leaves its load balancers, if another can take its traffic.\n\n" +
 			"A pod's own steps come first: those under `eachPod`, and the handover that its annotation asks for. They delay that pod alone, and their failure does not keep it.\n\n" +
 			"Grace periods are cut to fit a hard deadline. A pod that is blocked by a disruption budget or an annotation " +
-			"is deleted at the last moment that leaves it its grace period, if `force` allows. Pods left behind fail the step.",
+			"is deleted at the last moment that leaves it its grace period, if `force` allows. Pods left behind fail the step.\n\n" +
+			"Each pod ends with one of these fates:\n\n" +
+			"- `evicted`: it was evicted, and is gone.\n" +
+			"- `forced`: it was stopped in spite of a blocker, and is gone.\n" +
+			"- `completed`: it finished by itself.\n" +
+			"- `deleted`: something else deleted it, or its node's shutdown stopped it.\n" +
+			"- `requested`: it was asked to leave and not waited for, since its node is dead or it stays Terminating.\n" +
+			"- `stopping`: it was signalled, but was not gone in time. The output `left` counts it.\n" +
+			"- `left`: it was never signalled.\n" +
+			"- `skipped`: it stays on purpose.\n" +
+			"- `returned`: its controller keeps putting it back on the node, so it stays. The output `skipped` counts it.",
 		Traits: engine.NeedsNode | engine.Drains | engine.SeldomUndone,
 		Permissions: slices.Concat(preparing, []engine.Permission{
 			{API: "Kubernetes", Resource: "pods", Verbs: []string{"delete"}, If: "force!=never"},

@@ -25,7 +25,11 @@ func New(*deps.Deps) *engine.Action {
 		Doc: "With only `url`, it posts a JSON description of the event, the node and the run. " +
 			"Any 2xx reply is success. Network errors, 408, 429 and 5xx are retried, no sooner than `Retry-After` says; other replies fail the step at once.\n\n" +
 			"Every request has a `traceparent` header, and an `Idempotency-Key` that stays the same across retries and restarts. " +
-			"A redirect is followed only if it keeps the method and stays on the same server.",
+			"A redirect is followed only if it keeps the method and stays on the same server.\n\n" +
+			"The default body has the keys `text`, `event`, `node`, `run` and `steps`, and `pod` under `eachPod`. All but `text` are as expressions see them, " +
+			"without annotations. `text` is a sentence for chat services, which ends with any harm that the run did.\n\n" +
+			"A user and a password in `url` become basic authentication. A signed request has the headers `webhook-id`, `webhook-timestamp` and " +
+			"`webhook-signature`. The outputs are stored on the Node, where anybody who can read Nodes can see them.",
 		Timeout:  10 * time.Second,
 		Validate: config.validate,
 		Run:      run,

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/commands"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/testcmd"
 	"github.com/lastcall-dev/lastcall/internal/yamltree"
 	"github.com/lastcall-dev/lastcall/pipelines"
@@ -34,7 +35,7 @@ func yamlBlocks(t *testing.T, page string) (blocks []pipelines.File) {
 
 // load starts no plugin: examples declare programs that are not on this machine.
 func load(t *testing.T, files ...pipelines.File) (*pipelines.Config, error) {
-	app := newApp()
+	app := commands.NewApp(buildVersion())
 	config, diagnostics := pipelines.Parse(t.Context(), files, pipelines.Options{
 		Actions: app.Actions, Sources: app.Sources, Validating: true, NoFiles: true,
 		LookupEnv: func(string) (string, bool) { return "", false },
@@ -69,11 +70,17 @@ func TestEveryYAMLExampleInTheDocsLoads(t *testing.T) {
 	}
 }
 
-func TestTheTestingGuidesExamplePasses(t *testing.T) {
-	blocks := yamlBlocks(t, "../../docs/testing-pipelines.md")
+func TestThePipelineGuidesTestsPass(t *testing.T) {
+	blocks := yamlBlocks(t, "../../docs/pipelines.md")
 	t.Chdir(t.TempDir())
-	writeFile(t, "lastcall.yaml", string(blocks[0].Data))
-	writeFile(t, "lastcall.test.yaml", string(blocks[1].Data))
+	for _, block := range blocks {
+		switch text := string(block.Data); {
+		case strings.Contains(text, "# test file"):
+			writeFile(t, "lastcall.test.yaml", text)
+		case strings.Contains(text, "- name: kafka"):
+			writeFile(t, "lastcall.yaml", text)
+		}
+	}
 	if out, status := lastcall(t, "test", "lastcall.test.yaml"); status != 0 {
 		t.Error(out)
 	}

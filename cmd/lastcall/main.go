@@ -14,6 +14,7 @@ import (
 	_ "golang.org/x/crypto/x509roots/fallback"
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/commands"
 )
 
 // version is set by the linker in a release build.
@@ -26,7 +27,7 @@ func run() int {
 	defer stop()
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
-	return cli.Execute(ctx, commands(newApp()))
+	return cli.Execute(ctx, commands.Root(commands.NewApp(buildVersion())))
 }
 
 func buildVersion() string {

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/cli"
+	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/commands"
 )
 
 func TestMain(m *testing.M) {
@@ -56,7 +57,7 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 func lastcall(t *testing.T, args ...string) (output string, status int) {
 	t.Helper()
 	var out bytes.Buffer
-	root := commands(newApp())
+	root := commands.Root(commands.NewApp(buildVersion()))
 	root.SetArgs(args)
 	root.SetOut(&out)
 	root.SetErr(&out)
@@ -77,7 +78,7 @@ func TestEveryCommandsHelpHasAnExample(t *testing.T) {
 			}
 		}
 	}
-	visit(commands(newApp()))
+	visit(commands.Root(commands.NewApp(buildVersion())))
 }
 
 func TestStartersAreValidWithoutWarningsAndPassTheirTests(t *testing.T) {

@@ -44,7 +44,9 @@ func New(d *deps.Deps) *engine.SourceType {
 		Summary: "Watches Azure Scheduled Events for spot evictions and maintenance of this VM.",
 		Doc: "It needs no Azure role. `Preempt` is a `spot-interruption`. Every other type is `scheduled-maintenance`, " +
 			"with the effect `migrate` for `Freeze`, `reboot` for `Reboot` and `Redeploy`, and `terminate` for `Terminate`. " +
-			"Events that name only other VMs are ignored, and an event that vanishes is withdrawn.",
+			"Events that name only other VMs are ignored, and an event that vanishes is withdrawn.\n\n" +
+			"`event.id` is Azure's `EventId`, and `event.group` is the scale set. The event's attributes are `EventId`, `EventType`, `EventStatus`, `EventSource`, " +
+			"`ResourceType`, `Resources` (joined by commas), `NotBefore` and `DurationInSeconds`, where Azure gives them.",
 		Role: engine.Agent, Provider: name, Sample: sample,
 		Events:   eventTypes,
 		Validate: config.validate,

@@ -29,7 +29,9 @@ func New(d *deps.Deps) *engine.SourceType {
 		Name:    name,
 		Summary: "Watches the Compute Engine metadata server for preemption and host maintenance.",
 		Doc: "It needs no IAM permission. On GKE with Workload Identity the pod needs `hostNetwork: true`. `GCE_METADATA_HOST` chooses the address.\n\n" +
-			"Maintenance has the effect `migrate` if the VM is moved while it runs, and `terminate` otherwise.",
+			"Maintenance has the effect `migrate` if the VM is moved while it runs, and `terminate` otherwise.\n\n" +
+			"For a maintenance window, the event's attributes are `maintenanceType`, `maintenanceStatus`, `canReschedule`, `windowStartTime`, `windowEndTime` and " +
+			"`latestWindowStartTime`.",
 		Role: engine.Agent, Provider: name, Sample: sample,
 		Events: []engine.EventType{engine.SpotInterruption, engine.ScheduledMaintenance},
 		Validate: func(c config) error {

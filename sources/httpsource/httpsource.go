@@ -42,9 +42,26 @@ type config struct {
 // New returns the http source.
 func New(d *deps.Deps) *engine.SourceType {
 	return engine.DefineSource(engine.SourceDefinition[config]{
-		Name:           name,
-		Summary:        "Takes events from your own tools at `POST /v1/events`, and from Alertmanager at `POST /v1/alertmanager`.",
-		Doc:            "Every replica serves it, and answers 202 only once the event is recorded on its Node.",
+		Name:    name,
+		Summary: "Takes events from your own tools at `POST /v1/events`, and from Alertmanager at `POST /v1/alertmanager`.",
+		Doc: "Every replica serves it, and answers 202 only once the event is recorded on its Node.\n\n" +
+			"The body of a request to `/v1/events` is a JSON object with these keys:\n\n" +
+			"- `type` and `node`, which are required: the type of event, and the Node's name.\n" +
+			"- `id`: your own id for the notice, of up to 128 bytes. A repeat joins the run that exists, or starts a new one if that has ended or failed.\n" +
+			"- `deadline`: when the machine goes, in RFC 3339. One that has passed is refused.\n" +
+			"- `description`: up to 1,024 bytes.\n" +
+			"- `attributes`: up to 16 strings, with keys of up to 63 bytes and values of up to 255.\n" +
+			"- `withdrawn`: `true` ends the event with this `id`, or with any `id` if none is given.\n\n" +
+			"The answer is a JSON object with a `result` or an `error`, and one of these statuses:\n\n" +
+			"- 202: the event is recorded.\n" +
+			"- 400: the body is malformed, the type is unknown, the deadline has passed, or no pipeline handles the event.\n" +
+			"- 401: the token is wrong or missing.\n" +
+			"- 404: there is no such Node, or it does not match `nodeSelector`.\n" +
+			"- 413: the body is over 32 KiB, or over 8 MiB from Alertmanager.\n" +
+			"- 429: the replica has had more requests than `rate` allows.\n" +
+			"- 503: the event could not be recorded in time, or the token's file is unusable. Send it again.\n\n" +
+			"Alertmanager gets 202 even if some alerts of a group are refused, and 200 with the result `refused` if all are. The answer's `refused` has the " +
+			"reasons. An alert's `summary` is the event's description, and its other labels are the attributes. A node's newest 64 alerts of each type count.",
 		Role:           engine.Controller,
 		Events:         slices.DeleteFunc(engine.EventTypes(), func(t engine.EventType) bool { return !t.Properties().Open }),
 		DeclaredEvents: true,

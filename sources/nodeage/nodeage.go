@@ -39,7 +39,9 @@ func New(d *deps.Deps) *engine.SourceType {
 		Name:    name,
 		Summary: "Recycles nodes before they reach a maximum age.",
 		Doc: "Each selected node gets a time inside the window and the allowed hours, away from the other nodes' times. " +
-			"It is kept in the Node's annotation `" + annotation + "`. A run that still waits for a slot when the hours end is put off until they begin again.",
+			"It is kept in the Node's annotation `" + annotation + "`. A run that still waits for a slot when the hours end is put off until they begin again.\n\n" +
+			"The age starts again when the Node's boot ID changes. The labels that show a provider's limit are `cloud.google.com/gke-preemptible` and " +
+			"`cloud.google.com/gke-max-run-duration-seconds`. The event's attributes are `started` and `bootID`.",
 		Role:   engine.Controller,
 		Events: []engine.EventType{engine.NodeExpiry},
 		Validate: func(c config) error {

@@ -39,7 +39,17 @@ func New(d *deps.Deps) *engine.SourceType {
 		Name:    name,
 		Summary: "Reads EC2, Auto Scaling and AWS Health notices for the whole cluster from an SQS queue.",
 		Doc: "Messages may come from EventBridge, straight from a lifecycle hook, or through SNS. " +
-			"A message is deleted only once its event is recorded on the Node, or its run has finished.",
+			"A message is deleted only once its event is recorded on the Node, or its run has finished.\n\n" +
+			"A message for another cluster's instance or hook is deleted, unless `shared` is set. One that cannot be understood, or is over 512 KiB, is left to the" +
+			" dead-letter policy, or deleted at its third delivery if there is none. One that comes so late that the Node has outlived it is dropped as stale.\n\n" +
+			"The event's attributes are:\n\n" +
+			"- for a spot notice, `instance-action`, and for a capacity reservation also `instance-termination-time`;\n" +
+			"- for a Capacity Block, `capacity-reservation-id` and `end-date`;\n" +
+			"- for a change of state, `state`;\n" +
+			"- for a hook, `AutoScalingGroupName`, `LifecycleHookName`, `LifecycleActionToken` and `LifecycleTransition`, and `Origin`, `Destination` and `Action` " +
+			"if they were sent;\n" +
+			"- for AWS Health, `eventTypeCode` and `statusCode`.\n\n" +
+			"A return to a warm pool is a `lifecycle-terminate` with the effect `stop`, and the replacement of a root volume is one with the effect `reboot`.",
 		Role: engine.Controller, Provider: awsx.Provider, Sample: sample,
 		Events: []engine.EventType{
 			engine.SpotInterruption, engine.RebalanceRecommendation, engine.ScheduledMaintenance,

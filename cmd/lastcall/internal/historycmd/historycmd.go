@@ -26,8 +26,8 @@ func Command() *cobra.Command {
 		Use:   "history [NAME]",
 		Short: "Show what past runs did, after their nodes have gone",
 		Long: `Show the cluster's Terminations, the newest first: one for each run, with its
-machine, its outcome and each pod's fate. A pod is hurt if it was forced, cut
-short or left. With a name, or a trace id, it draws that run's waterfall.`,
+machine, its outcome and each pod's fate. A pod is hurt if it felt any harm or
+was left on the node. With a name, or a trace id, it draws that run's waterfall.`,
 		Example: `  lastcall history --since 12h
 
   # Which types are interrupted most, and who was hurt

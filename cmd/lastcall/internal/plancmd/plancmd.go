@@ -39,7 +39,18 @@ deadline. That is the worst case; where the history has seen the node's workload
 stop, it also gives the time to expect. It reads the live cluster and changes nothing.
 
 Without --config it uses the configuration that is installed in the cluster, or
-else the shipped defaults. The exit status is 0 only if the plan fits.`,
+else the shipped defaults. The exit status is 0 only if the plan fits.
+
+The verdict is one of these:
+
+  fits        no pod is blocked or has its grace period cut, and the steps end in time
+  at-risk     one of those does not hold
+  unknown     a step could not be planned, or a hook's deadline could not be looked up
+  unhandled   no pipeline matches, nothing would hear of the event, or the handler
+              is a dry run
+
+With --all the exit status is 0 if some nodes fit and the rest are unhandled. In
+JSON, waitsFor is limit or pause if the run would wait for one of those now.`,
 		Example: `  lastcall plan ip-10-0-3-17 --event spot-interruption
 
   # Try a change before installing it, with a shorter notice

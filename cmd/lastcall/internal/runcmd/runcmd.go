@@ -53,7 +53,7 @@ valid is refused, and the old one stays in use.`,
 		Example: `  # An agent with the default pipelines
   lastcall run --node-name "$NODE_NAME"
 
-  # Log what each step would do, and change nothing
+  # Log what each step would do, and take none
   lastcall run --config /etc/lastcall --dry-run`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return run(a, cmd, f) },
@@ -65,7 +65,7 @@ valid is refused, and the old one stays in use.`,
 	flags.StringVar(&f.lease, "lease-name", "lastcall", "the Lease, in $POD_NAMESPACE, through which a controller's replicas elect a leader")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
-	flags.BoolVar(&f.dryRun, "dry-run", false, "log what each step would do, and change nothing")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "log what each step would do, and take none; a queue's messages are still hidden from other readers")
 	flags.IntVar(&f.history.Limit, "history-limit", 1000, "how many Terminations the cluster keeps; 0 to write none")
 	flags.DurationVar(&f.history.Age, "history-age", 30*24*time.Hour, "how long the cluster keeps a Termination")
 	f.risk.add(cmd)

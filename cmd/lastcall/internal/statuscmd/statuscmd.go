@@ -31,6 +31,15 @@ pod's fate, and what is still to be undone. A run's record goes when its Node is
 deleted; "lastcall history" has what outlives it. Below the runs come the nodes
 that count against maxUnavailableNodes, and any pause.
 
+A run is in one of these states:
+
+  unclaimed      a drill that no handler has taken up
+  waiting        for its start time, a slot, the limit, a pause or a pipeline
+  running        taking its steps
+  held           a step failed; the run keeps its heartbeat and its slot
+  finished       no more steps; its changes stay until its event ends
+  node-deleted   only with --watch: the Node is gone
+
 The exit status is 1 if a run is held or a record cannot be read.`,
 		Example: `  lastcall status
   lastcall status ip-10-0-3-17

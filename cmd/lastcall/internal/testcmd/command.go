@@ -44,7 +44,51 @@ steps return, and expects the pipeline, its steps and their settings.
 Cases run in the real engine on a virtual clock, and no action is carried out.
 A folder stands for the *.test.yaml files in and under it. NAME.test.yaml tests
 NAME.yaml, unless its config key or --config says otherwise. The exit status is
-1 if a case fails or a file has faults.`,
+1 if a case fails or a file has faults.
+
+A test file has these keys:
+
+  config   the configuration's files or folders, from the test file's folder
+  role     agent or controller, where the configuration is values for the chart
+  env      values for ${NAME}, ahead of the real environment
+  tests    the cases
+
+A case has these:
+
+  name            shown in the report
+  event           a type, or type with any of effect, deadline, attributes, id,
+                  source, provider, instanceID, region, zone, group, description
+                  and drill. deadline is the length of the notice, or 0s for none.
+                  The keys left out get what the event's source usually sends
+  node            a name, or any of name, labels, annotations, conditions, ready,
+                  unschedulable, providerID and age (default: a Ready node-1)
+  noNode          true for an instance that has no Node
+  pods            the pods for steps under eachPod. Each is a name, or name with
+                  any of namespace, ip, labels, annotations, priorityClass,
+                  owner (kind and name) and deadline
+  now             when the event arrives (default: 2030-01-01T12:00:00Z)
+  withdrawAfter   how long until the provider takes the event back
+  stubs           what steps do, by step name
+  expect          what must happen
+
+A step with no stub succeeds at once, with empty outputs. A stub has these keys:
+
+  outputs    what the step returns. A drain's harm also goes into run.harm
+  error      the step fails with this message, and is not tried again
+  failures   this many attempts fail first
+  takes      how long each attempt takes
+
+Under expect:
+
+  pipeline      the pipeline's name, or none
+  startsAfter   how long the run waits before its first step
+  startsAt      the time of its first step
+  steps         every step that runs, in order, finally included. Each is a name,
+                or name with any of outcome, attempts and with. Under with, only
+                the keys that you write are compared, and null means unset
+  pods          for each pod, by NAME or NAMESPACE/NAME, the steps that run for it
+  outcome       the run's (default: success)
+  held          whether the run is held`,
 		Example: `  lastcall test lastcall.test.yaml
   lastcall test tests/ --config config/ -o json
 

@@ -1,4 +1,5 @@
-package main
+// Package commands puts the command line together, for the program and for its reference.
+package commands
 
 import (
 	"github.com/spf13/cobra"
@@ -21,11 +22,13 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/deps"
 )
 
-func newApp() *cli.App {
-	return cli.App{Version: buildVersion(), Wire: builtin.Wire}.With(&deps.Deps{})
+// NewApp has the built-in sources and actions.
+func NewApp(version string) *cli.App {
+	return cli.App{Version: version, Wire: builtin.Wire}.With(&deps.Deps{})
 }
 
-func commands(app *cli.App) *cobra.Command {
+// Root returns the program's command, with all the others under it.
+func Root(app *cli.App) *cobra.Command {
 	root := app.Root()
 	root.AddCommand(
 		runcmd.Command(app),
