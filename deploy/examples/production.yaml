@@ -1,6 +1,6 @@
 # Values for an EKS cluster with spot and on-demand nodes in Auto Scaling groups.
 #
-# Make the queue, the hooks and the IAM role first (docs/install.md), and a Secret
+# Make the queue, the hooks and the IAM role first (docs/aws.md), and a Secret
 # named lastcall-notify with the keys chat-url and pager-key. Then change what is
 # marked, and check the result:
 #
