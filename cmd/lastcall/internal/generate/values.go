@@ -32,7 +32,7 @@ func writeValuesReference() error {
 	var page markdown.Page
 	page.Paragraph("# Chart values")
 	page.Paragraph("This page is generated from the chart's [`values.yaml`](../deploy/chart/values.yaml). [Installing](install.md) says which to start with. " +
-		"Helm refuses a value that is not listed here, and a choice that cannot take effect.")
+		"Helm refuses an unknown value, and a choice that cannot take effect.")
 	page.Table([]string{"Value", "Default", "Meaning"}, rows)
 	return os.WriteFile("../docs/values.md", []byte(page.String()), 0o644)
 }
