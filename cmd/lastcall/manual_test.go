@@ -102,6 +102,7 @@ var notOnWorkloads = []string{
 	"record", "expiry", "spot-interruption", // Nodes
 	"placeholder", "placeholder-for", "placeholder-node", "event", "drill", // placeholder pods
 	"config-checksum", "service-account", "count", // lastcall's own objects
+	"image-digest", "image-repository", // a released chart
 	"own", "probe", // Evictions
 	"managed", // an Auto Scaling group's tag
 	"v1",      // the API version
@@ -164,14 +165,15 @@ func TestEveryPageThatTheCodeNamesExists(t *testing.T) {
 }
 
 func TestEveryCommandAndFlagInTheManualExists(t *testing.T) {
-	app := commands.NewApp(buildVersion())
+	root := commands.Root(commands.NewApp(buildVersion()))
+	root.InitDefaultCompletionCmd()
 	// A command begins a line, a piece of inline code or a pipe's stage, or follows kubectl's --.
 	const typed = "(?m)(?:^ *|`|\\| |-- )lastcall ([a-z][^`|>#&\n]*)"
 	for _, page := range filesIn(t, `^README\.md$|^docs/.*\.md$`) {
 		text := readFile(t, page)
 		code := slices.Concat(captured("(?ms)^ *```sh\n(.*?)```", text), captured("(`[^`\n]+`)", fenced.ReplaceAllString(text, "")))
 		for _, line := range captured(typed, strings.Join(code, "\n")) {
-			cmd, args, err := commands.Root(app).Find(strings.Fields(line))
+			cmd, args, err := root.Find(strings.Fields(line))
 			if err != nil {
 				t.Errorf("%s: lastcall %s: %v", page, line, err)
 				continue
