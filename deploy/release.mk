@@ -33,7 +33,7 @@ dist: SKIP = sbom
 dist: ## Build archives and checksums in dist/ (PLATFORMS='linux/amd64 darwin/arm64' narrows them)
 	@hack/tools.sh goreleaser
 	@sed -e 's|^dist: .*|dist: $(DIST)/goreleaser|' $(if $(PLATFORMS),-e 's|targets: .*|targets: [$(subst /,_,$(PLATFORMS:%=%,))]|') .goreleaser.yaml | \
-		VERSION='$(VERSION)' LINK_FLAGS='$(LINK_FLAGS)' GOFLAGS="$$GOFLAGS $(BUILD_FLAGS)" \
+		VERSION='$(VERSION)' LINK_FLAGS='$(LINK_FLAGS)' GOFLAGS="$$($(GO) env GOFLAGS) $(BUILD_FLAGS)" \
 		goreleaser release --config=- --snapshot --clean --timeout=2h $(SKIP:%=--skip=%)
 	@cd '$(DIST)/goreleaser' && mv $$(awk '{ print $$2 }' checksums.txt) checksums.txt ..
 
