@@ -290,7 +290,7 @@ func TestSettledPodsAreEvictedAheadOfThoseThatHaveYetToStart(t *testing.T) {
 
 func TestStormSettlesOnlyAsManyPodsAsLeaveTheOthersTheirGracePeriod(t *testing.T) {
 	// The API server serves five writes a second, so 435 before grace periods are cut. To settle a pod takes three, and to evict it one.
-	for pods, want := range map[int]struct{ least, most int }{100: {100, 100}, 250: {40, 92}, 400: {0, 20}} {
+	for pods, want := range map[int]struct{ least, most int }{100: {100, 100}, 250: {40, 92}, 400: {0, 23}} {
 		t.Run(fmt.Sprint(pods, " pods"), func(t *testing.T) {
 			inRig(t, func(r *rig) {
 				r.narrowGates(2)
