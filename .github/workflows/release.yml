@@ -21,7 +21,6 @@ jobs:
     timeout-minutes: 60
     permissions:
       contents: write # the GitHub release
-      packages: write # the image and the chart
       id-token: write # the signatures
     steps:
       - uses: actions/checkout@v4
@@ -38,6 +37,10 @@ jobs:
         env:
           GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}
+          REGISTRY: ${{ vars.REGISTRY }}
+          REGISTRY_USERNAME: ${{ secrets.REGISTRY_USERNAME }}
+          REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
         run: |
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          make release VERSION="${GITHUB_REF_NAME#v}" REGISTRY="ghcr.io/${GITHUB_REPOSITORY_OWNER,,}" KEY=keyless
+          : "${REGISTRY:?Set the repository variable REGISTRY to HOST/PATH}"
+          docker login "${REGISTRY%%/*}" --username "$REGISTRY_USERNAME" --password-stdin <<<"$REGISTRY_PASSWORD"
+          make release VERSION="${GITHUB_REF_NAME#v}" REGISTRY="$REGISTRY" KEY=keyless
