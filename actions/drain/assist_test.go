@@ -68,10 +68,16 @@ func inRemoval(t *testing.T, settings string, test func(r *removal)) {
 
 func (r *removal) ask(pod *corev1.Pod) string {
 	r.t.Helper()
+	return r.askAbout(r.current(pod))
+}
+
+// askAbout takes the pod as the webhook has read it.
+func (r *removal) askAbout(pod *corev1.Pod) string {
+	r.t.Helper()
 	ctx, cancel := context.WithTimeout(r.t.Context(), 4*sec)
 	defer cancel()
 	run := &engine.RunRecord{ID: "run", Progress: engine.Progress{Steps: []engine.StepRecord{{Name: "step", StepResult: engine.StepResult{Outcome: engine.Running}, State: r.step.Recall()}}}}
-	why, err := r.webhook.Hold(ctx, r.current(pod), r.Node("node"), run, r.pipeline)
+	why, err := r.webhook.Hold(ctx, pod, r.Node("node"), run, r.pipeline)
 	if err != nil {
 		r.t.Error(err)
 	}

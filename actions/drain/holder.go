@@ -106,8 +106,7 @@ func (h *Holder) carryOut(ctx context.Context, pod *corev1.Pod, answer hold.Answ
 	if !answer.AwaitSettled {
 		return answer.Refusal, nil
 	}
-	// The pod may have changed during the write.
-	if answer.Marks != nil && h.mayGo(ctx, pod) {
+	if policy.Evictable(pod) && h.mayGo(ctx, pod) {
 		return "", nil
 	}
 	if h.awaitSettled(ctx, pod) {
@@ -137,8 +136,9 @@ func (h *Holder) awaitSettled(ctx context.Context, pod *corev1.Pod) bool {
 	return false
 }
 
+// mayGo does not trust the API server's cache, since a remover's eviction is not conditional on the pod's version.
 func (h *Holder) mayGo(ctx context.Context, pod *corev1.Pod) bool {
-	current, err := h.deps.Kube.Pods(pod.Namespace).GetCached(ctx, pod.Name)
+	current, err := h.deps.Kube.Pods(pod.Namespace).Get(ctx, pod.Name)
 	return err == nil && (policy.Evictable(current) || !placement.Active(current))
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -70,5 +71,21 @@ func TestPodThatAStormLetsGoUnpreparedIsReported(t *testing.T) {
 		}
 		<-r.done
 		wantText(r.t, r.out.Harm, pod.Name+" got its SIGTERM while traffic was still routed to it")
+	})
+}
+
+func TestWebhookLetsNoPodGoThatOnlyACacheShowsAsSettled(t *testing.T) {
+	inRemoval(t, "", func(r *removal) {
+		pod := r.app("web", []string{"node", "other"}).pods[0]
+		r.ask(pod)
+		for !policy.Evictable(r.current(pod)) {
+			time.Sleep(100 * time.Millisecond)
+		}
+		cached := r.current(pod)
+		r.Fail("patch pods", kubetest.Status(503))
+		kubetest.Edit(r.Cluster, pod.Namespace, pod.Name, func(p *corev1.Pod) { p.Status.Conditions = pod.Status.Conditions })
+		if r.askAbout(cached) == "" {
+			r.t.Error("a pod that is back in service was let go")
+		}
 	})
 }

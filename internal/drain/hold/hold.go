@@ -71,7 +71,7 @@ type Answer struct {
 	// Marks are annotations to write to the pod. With First, the eviction goes ahead if that fails, since the hold would have no end.
 	Marks map[string]*string
 	First bool
-	// AwaitSettled gives a pod that is nearly ready to go a moment. If it gets there, the eviction goes ahead.
+	// AwaitSettled has a pod that is out of service read afresh, for a moment. If it is ready to go, the eviction goes ahead.
 	AwaitSettled bool
 	// Refusal is empty if the eviction goes ahead.
 	Refusal string
@@ -99,9 +99,8 @@ func (e Eviction) Answer(needsPreparing bool) (a Answer) {
 		a.Marks = e.marks(request, a.First)
 	}
 	settling := stands && policy.TakenOut(e.Pod)
-	// A write takes a moment, in which the kubelet may put the pod back.
-	mayHaveChanged := settling && a.Marks != nil
-	ready := stands && policy.Evictable(e.Pod) && !mayHaveChanged
+	// The pod is from a cache, and its kubelet may have put it back since.
+	ready := stands && policy.Evictable(e.Pod) && !settling
 	if needsNothing || ready {
 		return a
 	}
