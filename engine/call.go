@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"github.com/lastcall-dev/lastcall/internal/redact"
 )
 
 // Call is one attempt at one step. Its context carries the step's span, and is
@@ -34,6 +36,8 @@ type Call struct {
 
 	// task is nil unless the call is part of a live run in this process.
 	task *task
+	// secrets are those that Log and Redact hide. It is nil if the engine did not make the call.
+	secrets *redact.Secrets
 }
 
 // Runner is the run's side of a [Call]. The Call's methods describe it.
@@ -113,6 +117,13 @@ func (c *Call) Hide(text string) string {
 		return text
 	}
 	return c.Redact(text)
+}
+
+// KeepSecret has the run hide more values, for an action that knows its secret settings only once it runs.
+func (c *Call) KeepSecret(values ...string) {
+	if c.secrets != nil {
+		c.secrets.Add(values...)
+	}
 }
 
 // NeedsUndo has a [SeldomUndone] step undone if the machine stays. Call it before the change.

@@ -136,6 +136,7 @@ func (m *machine) undoCall(run *RunRecord, of stepLimits, scope Scope, record *S
 	}
 	call.Runner = state
 	call.Redact = hide.Text
+	call.secrets = hide
 	root := parseTrace(run.Progress.Trace)
 	return func(ctx context.Context) error {
 		ctx, span := m.engine.options.Tracer.Start(trace.ContextWithSpanContext(ctx, root), "undo "+call.Step)

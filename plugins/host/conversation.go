@@ -31,6 +31,8 @@ func (r remote) converse(ctx context.Context, i *instance, d described, open met
 	i.account(+1, nil)
 	defer i.account(-1, nil)
 
+	// If the plugin started late, the loader could not know which settings are secret.
+	call.KeepSecret(secretsIn(d.Config, config)...)
 	settings, faults, err := r.check(ctx, i, d.Config, config)
 	if err != nil {
 		return nil, err

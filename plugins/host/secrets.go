@@ -10,12 +10,16 @@ import (
 // hider returns a function that takes a step's secrets out of a text. The
 // runner does this for logs, errors and outputs, but never sees a plugin's spans.
 func hider(call *engine.Call, config engine.Field, settings string) func(string) string {
-	var tree any
-	_ = json.Unmarshal([]byte(settings), &tree) // they have been normalized
 	var hide redact.Secrets
-	hide.Add(secrets(config, tree, false)...)
+	hide.Add(secretsIn(config, []byte(settings))...)
 	// Only a run knows which values came from files, and a check has no run.
 	return func(text string) string { return hide.Text(call.Hide(text)) }
+}
+
+func secretsIn(config engine.Field, settings json.RawMessage) []string {
+	var tree any
+	_ = json.Unmarshal(settings, &tree) // the loader has encoded them
+	return secrets(config, tree, false)
 }
 
 // secrets lists the strings of a value that its field, or one around it, marks as secret.

@@ -222,14 +222,19 @@ func TestPluginThatStartsLateServesItsSteps(t *testing.T) {
 
 func TestPluginSpansKeepTheirIDsAndLoseTheirSecrets(t *testing.T) {
 	t.Parallel()
-	r := newPluginRig(t)
-	r.start(fmt.Sprintf("command: [%q]", pluginFaulty(t)), "{name: probe, uses: p/probe, with: {do: telemetry, tokens: {leak: hunter2}}}")
-	report := r.interrupt(2 * time.Minute)
-	span := r.expectSpan(report, "outer", "probe")
-	report.expect(t, "probe", engine.Success, span.TraceID+"-"+span.SpanID)
-	r.awaitLog("using [hidden]")
-	if raw := span.Raw.String(); !strings.Contains(raw, "refused [hidden]") {
-		t.Errorf("the span is %s", raw)
+	for name, command := range map[string]string{"at once": "[%q]", "after the notice": `[/bin/sh, -c, 'sleep 5; exec "$0"', %q]`} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newPluginRig(t)
+			r.start("command: "+fmt.Sprintf(command, pluginFaulty(t)), "{name: probe, uses: p/probe, with: {do: telemetry, tokens: {leak: hunter2}}}")
+			report := r.interrupt(2 * time.Minute)
+			span := r.expectSpan(report, "outer", "probe")
+			report.expect(t, "probe", engine.Success, span.TraceID+"-"+span.SpanID)
+			r.awaitLog("using [hidden]")
+			if raw := span.Raw.String(); !strings.Contains(raw, "refused [hidden]") {
+				t.Errorf("the span is %s", raw)
+			}
+		})
 	}
 }
 
