@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -34,14 +35,17 @@ const (
 type Resource[T any] struct {
 	client          *rest.RESTClient
 	name, namespace string
+	newList         func() runtime.Object
 }
 
-func resource[T any](c *Client, version schema.GroupVersion, name, namespace string) Resource[T] {
-	return Resource[T]{c.groups[version], name, namespace}
+func resource[T, List any](c *Client, version schema.GroupVersion, name, namespace string) Resource[T] {
+	return Resource[T]{c.groups[version], name, namespace, func() runtime.Object { return object(new(List)) }}
 }
 
-// object is the other view of an API type. A type parameter that said so would have to be spelled out by every caller.
+// object and typed convert between the two views of an API type. A type
+// parameter that said so would have to be spelled out by every caller.
 func object[T any](v *T) runtime.Object { return any(v).(runtime.Object) }
+func typed[T any](o any) *T             { return o.(*T) }
 
 // Get reads one object.
 func (r Resource[T]) Get(ctx context.Context, name string) (*T, error) {
@@ -51,6 +55,43 @@ func (r Resource[T]) Get(ctx context.Context, name string) (*T, error) {
 // GetCached reads one object from the API server's cache, which is quicker and may lag.
 func (r Resource[T]) GetCached(ctx context.Context, name string) (*T, error) {
 	return r.one(ctx, "get", name, r.request("GET").Name(name).Param("resourceVersion", "0"))
+}
+
+// List reads the objects that the options select.
+func (r Resource[T]) List(ctx context.Context, options metav1.ListOptions) ([]*T, error) {
+	var items []*T
+	_, err := r.Each(ctx, options, func(item *T) { items = append(items, item) })
+	return items, err
+}
+
+// Each is List for many objects: it reads a page at a time, so that they are
+// never all in memory. It returns the resource version to watch from.
+func (r Resource[T]) Each(ctx context.Context, options metav1.ListOptions, visit func(*T)) (string, error) {
+	if options.Limit == 0 {
+		options.Limit = 250
+	}
+	for {
+		page := r.newList()
+		if err := r.do(ctx, "list", "", r.query(options), listTimeout, page); err != nil {
+			return "", err
+		}
+		// Copies, so that keeping one item does not keep its whole page.
+		err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
+			visit(typed[T](item))
+			return nil
+		})
+		if err != nil {
+			return "", err
+		}
+		position, err := meta.ListAccessor(page)
+		if err != nil {
+			return "", err
+		}
+		if position.GetContinue() == "" {
+			return position.GetResourceVersion(), nil
+		}
+		options.Continue, options.ResourceVersion = position.GetContinue(), ""
+	}
 }
 
 // Watch opens one watch. [Follow] keeps one open.
