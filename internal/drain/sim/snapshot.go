@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,6 +40,7 @@ type Snapshot struct {
 	// selectors are by namespace.
 	selectors map[string]selectors
 	routing   map[types.NamespacedName]services.Routing
+	// endpoints has those of each Service that [firstByName] keeps.
 	endpoints map[types.NamespacedName][]services.Endpoint
 	// servicesOf names those of which a pod is a ready endpoint.
 	servicesOf map[types.UID][]string
@@ -119,10 +121,21 @@ func (s *Snapshot) AddService(object *corev1.Service) {
 func (s *Snapshot) AddSlice(slice *discoveryv1.EndpointSlice) {
 	name := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
 	ready := services.ReadyIn(slice)
-	s.endpoints[name] = append(s.endpoints[name], ready...)
 	for _, e := range ready {
 		s.servicesOf[e.UID] = append(s.servicesOf[e.UID], name.Name)
 	}
+	s.endpoints[name] = firstByName(append(ready, s.endpoints[name]...))
+}
+
+// firstByName sorts endpoints, and keeps as few as include the first that is not on any given node. A pod needs no other to rely on.
+func firstByName(all []services.Endpoint) []services.Endpoint {
+	slices.SortFunc(all, func(a, b services.Endpoint) int { return strings.Compare(a.Name, b.Name) })
+	for i, e := range all {
+		if all[0].Node != "" && e.Node != "" && e.Node != all[0].Node {
+			return slices.Clone(all[:i+1])
+		}
+	}
+	return all
 }
 
 // AddBudget takes in a PodDisruptionBudget.

@@ -85,11 +85,12 @@ func newWorld(s *Snapshot, objects []*corev1.Pod, timing func(kube.Workload, *co
 		for _, name := range p.services {
 			w.addService(types.NamespacedName{Namespace: p.object.Namespace, Name: name})
 		}
+		w.setEndpoint(p, true)
 	}
 	return w
 }
 
-// addService enters the endpoints on this node. Of the others, the one with the first name is all that a pod needs to rely on.
+// addService enters how a Service is routed, and its first endpoint on another node.
 func (w *world) addService(name types.NamespacedName) {
 	index := w.indexes[name.Namespace]
 	if index == nil {
@@ -97,22 +98,12 @@ func (w *world) addService(name types.NamespacedName) {
 		index.Routing = map[string]services.Routing{}
 		w.indexes[name.Namespace] = index
 	}
-	if _, added := index.Routing[name.Name]; added {
-		return
-	}
 	index.Routing[name.Name] = w.snapshot.routing[name]
-	var elsewhere *services.Endpoint
-	endpoints := w.snapshot.endpoints[name]
-	for i, e := range endpoints {
-		if w.byUID[e.UID] != nil {
-			e.Node = thisNode
+	for _, e := range w.snapshot.endpoints[name] {
+		if w.byUID[e.UID] == nil {
 			index.Add(name.Name, e)
-		} else if elsewhere == nil || e.Name < elsewhere.Name {
-			elsewhere = &endpoints[i]
+			return
 		}
-	}
-	if elsewhere != nil {
-		index.Add(name.Name, *elsewhere)
 	}
 }
 
