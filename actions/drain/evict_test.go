@@ -36,6 +36,7 @@ func TestEachReplyToAnEviction(t *testing.T) {
 		"another UID":           {apierrors.NewConflict(pods, "web", errors.New("Precondition failed: UID in precondition: a, UID in object meta: b")), result.Deleted, never, never, ""},
 		"busy budget":           {apierrors.NewConflict(budgets, "web", errors.New("the object has been modified")), result.Evicted, 1, sec, "error:"},
 		"throttled":             {apierrors.NewTooManyRequests("Too many requests, please try again later.", 4), result.Evicted, 4 * sec, 4 * sec, "API server throttling"},
+		"throttled for long":    {apierrors.NewTooManyRequests("Too many requests, please try again later.", 32), result.Evicted, 5 * sec, 5 * sec, "API server throttling"},
 		"a webhook's own 429":   {apierrors.NewTooManyRequests("the volume is still rebuilding", 0), result.Evicted, 1, sec, "the volume is still rebuilding"},
 		"forbidden":             {apierrors.NewForbidden(pods, "web", errors.New("cannot create pods/eviction")), result.Evicted, 5 * sec, 5 * sec, "cannot create pods/eviction"},
 		"namespace terminating": {terminating, result.Evicted, time.Minute, time.Minute, "the deletion of namespace default"},
@@ -332,6 +333,25 @@ func TestDrainThatIsThrottledSendsFewerRequestsAtOnce(t *testing.T) {
 		})
 		if out := r.drain(""); out.Evicted != 30 || refused.Load() > 40 || r.since(time.Now()) > 6*sec {
 			t.Errorf("%d were evicted in %s, with %d requests refused", out.Evicted, r.since(time.Now()), refused.Load())
+		}
+	})
+}
+
+func TestDrainWhoseListIsThrottledStartsWithFewEvictions(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.pods(30, "web")
+		var listed atomic.Bool
+		r.Intercept(func(_ context.Context, req kubetest.Request) error {
+			if req.Is("list pods") && !listed.Swap(true) {
+				return kubetest.Status(429)
+			}
+			return nil
+		})
+		r.Delay("evict", 100*time.Millisecond)
+		out := r.drain("")
+		sent := r.Requests("evict")
+		if out.Evicted != 30 || sent[2].Time.Equal(sent[0].Time) || r.since(time.Now()) > 4*sec {
+			t.Errorf("%d were evicted in %s, and the first requests were %v", out.Evicted, r.since(time.Now()), sent[:3])
 		}
 	})
 }

@@ -482,6 +482,19 @@ func TestPodsAreSignalledWhateverBecomesOfTheRequestsToSettle(t *testing.T) {
 	}
 }
 
+func TestPodSettlesAlthoughItsListIsThrottledForLong(t *testing.T) {
+	for _, request := range []string{"list endpointslices", "list services", "list poddisruptionbudgets"} {
+		t.Run(request, func(t *testing.T) {
+			inRig(t, func(r *rig) {
+				web := r.app("web", []string{"other", "node"})
+				time.AfterFunc(20*sec, r.Fail(request, kubetest.Status(429)))
+				r.drain("")
+				r.wantSignalledWithin(web.pods[1], 23*sec, 26*sec)
+			})
+		})
+	}
+}
+
 func TestWebhookThatDeniesEvictionsGetsRealOnesAndThePodKeepsServing(t *testing.T) {
 	inRig(t, func(r *rig) {
 		web := r.app("web", []string{"other", "node"})

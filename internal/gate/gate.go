@@ -21,6 +21,8 @@ const (
 	stuckAfter = 3 * time.Second
 	// throttledFor is how long after the server's last 429 the turns stay narrowed.
 	throttledFor = 30 * time.Second
+	// waitingPerTurn keeps a narrowed gate in proportion to its work, so that a controller has the turns of many agents.
+	waitingPerTurn = 20
 )
 
 // Gate hands out turns to send a request, earliest deadline first, and otherwise in order of arrival.
@@ -29,9 +31,9 @@ type Gate struct {
 	turns   int
 	taken   int
 	waiting []*Turn
-	// narrowed stands in for turns until the given time.
-	narrowed      float64
-	narrowedUntil time.Time
+	// narrowed stands in for turns for a while after the last 429.
+	narrowed    float64
+	throttledAt time.Time
 	// sent counts the unanswered requests. pace is the time that the server has lately needed for each.
 	sent int
 	pace time.Duration
@@ -74,20 +76,23 @@ func (g *Gate) Enter(deadline time.Time, grant func(*Turn) bool, quotas ...Quota
 	g.admit()
 }
 
-// Throttled halves the turns, since the server's queue is full. Other processes share that queue, as the agents do in
-// a storm, and if each kept all its turns they would fill it again at every retry. Each round of answers gives one back.
+// Throttled narrows the turns to half of those in use, since the server's queue is full. Other processes share that queue, as the
+// agents do in a storm, and if each kept all its turns they would fill it again at every retry. Each round of answers gives one back.
 func (g *Gate) Throttled() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.narrowed = max(g.limit()/2, 1)
-	g.narrowedUntil = time.Now().Add(throttledFor)
+	g.narrowed = max(min(g.limit(), float64(g.sent))/2, 1)
+	g.throttledAt = time.Now()
 }
 
+func (g *Gate) isNarrowed() bool { return time.Since(g.throttledAt) < throttledFor }
+
 func (g *Gate) limit() float64 {
-	if time.Now().Before(g.narrowedUntil) {
-		return min(g.narrowed, float64(g.turns))
+	if !g.isNarrowed() {
+		return float64(g.turns)
 	}
-	return float64(g.turns)
+	least := float64(len(g.waiting) / waitingPerTurn)
+	return min(max(g.narrowed, least), float64(g.turns))
 }
 
 // Stuck reports whether requests that have long had no answer fill half of any of the quotas.
@@ -135,8 +140,13 @@ func (t *Turn) Use() (done func()) {
 	g, began := t.gate, time.Now()
 	g.mu.Lock()
 	g.sent++
+	hungAfter := HungAfter
+	if g.isNarrowed() {
+		// It is more likely to be in the server's queue.
+		hungAfter = stuckAfter
+	}
 	g.mu.Unlock()
-	hanging := t.after(HungAfter, func() {
+	hanging := t.after(hungAfter, func() {
 		t.hung = true
 		g.taken--
 		g.admit()
@@ -150,9 +160,11 @@ func (t *Turn) Use() (done func()) {
 		sticking.Stop()
 		g.mu.Lock()
 		// The server shared that time among the requests that it had. The average goes back about one round of turns.
-		g.pace += (time.Since(began)/time.Duration(max(g.sent, g.turns)) - g.pace) / time.Duration(g.turns)
+		g.pace += (time.Since(began)/time.Duration(max(g.sent, int(g.limit()))) - g.pace) / time.Duration(g.turns)
 		g.sent--
-		g.narrowed += 1 / g.limit()
+		if began.After(g.throttledAt) {
+			g.narrowed += 1 / g.limit()
+		}
 		g.mu.Unlock()
 		t.Leave()
 	})

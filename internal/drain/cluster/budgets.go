@@ -55,7 +55,7 @@ func newBudgetWatch() *budgetWatch {
 }
 
 func (w *budgetWatch) follow(ctx context.Context, client *kube.Client, namespace string) {
-	follow(ctx, client.Budgets(namespace), metav1.ListOptions{}, kube.Follower[policyv1.PodDisruptionBudget]{
+	follow(ctx, w.evictions, client.Budgets(namespace), metav1.ListOptions{}, kube.Follower[policyv1.PodDisruptionBudget]{
 		Replace: func(all []*policyv1.PodDisruptionBudget) { w.change(func() { w.replace(all) }) },
 		Update:  func(b *policyv1.PodDisruptionBudget) { w.change(func() { w.update(b) }) },
 		Delete:  func(b *policyv1.PodDisruptionBudget) { w.change(func() { w.remove(b.Name) }) },

@@ -38,8 +38,8 @@ func (d *drain) followPods(ctx context.Context) {
 	d.workers.Go(func() {
 		endTurn = d.Gates.Lists.Wait(ctx, policy.TimeUp(d.Call.Deadlines()))
 		defer endTurn()
-		follow(whileCached, d.Deps.Kube.Pods(""), fromCache(onNode), cached)
-		follow(ctx, d.Deps.Kube.Pods(""), onNode, consistent)
+		follow(whileCached, d.Gates.Evictions, d.Deps.Kube.Pods(""), fromCache(onNode), cached)
+		follow(ctx, d.Gates.Evictions, d.Deps.Kube.Pods(""), onNode, consistent)
 	})
 }
 

@@ -21,6 +21,14 @@ var budgetInCause = regexp.MustCompile(`disruption budget (\S+)`)
 
 var throttling = result.Blocker{Kind: result.ByError, Text: "API server throttling"}
 
+// longestThrottle cuts the API server's Retry-After, which grows to 32 s and outlasts the storm. The narrowed gate spares the server instead.
+const longestThrottle = 5 * time.Second
+
+// isThrottling is false for a budget's or a webhook's 429.
+func isThrottling(err error) bool {
+	return apierrors.IsTooManyRequests(err) && strings.Contains(strings.ToLower(err.Error()), "too many requests")
+}
+
 // readReply gives the meaning of the answer to an eviction or a deletion.
 func readReply(namespace string, err error) machine.Reply {
 	if err == nil {
@@ -55,11 +63,14 @@ func readReply(namespace string, err error) machine.Reply {
 		return machine.Reply{Blocker: result.Blocker{Kind: result.ByError, Text: "the deletion of namespace " + namespace}, RetryAfter: time.Minute}
 	case apierrors.IsForbidden(err):
 		failed.RetryAfter = 5 * time.Second
-	case apierrors.IsTooManyRequests(err) && strings.Contains(strings.ToLower(status.Message), "too many requests"):
+	case isThrottling(err):
 		failed.Blocker = throttling
 	}
 	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
 		failed.RetryAfter = time.Duration(seconds) * time.Second
+	}
+	if failed.Blocker == throttling {
+		failed.RetryAfter = min(failed.RetryAfter, longestThrottle)
 	}
 	failed.Unsure = status.Code >= 500
 	return failed

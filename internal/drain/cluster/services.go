@@ -40,7 +40,7 @@ func (w *serviceWatch) follow(ctx context.Context, client *kube.Client, namespac
 	defer giveUp()
 	// A namespace with no EndpointSlices costs no second watch.
 	followRouting := sync.OnceFunc(func() { routing.Go(func() { w.followRouting(ctx, client, namespace) }) })
-	follow(ctx, client.EndpointSlices(namespace), fromCache(ofServices), kube.Follower[discoveryv1.EndpointSlice]{
+	follow(ctx, w.evictions, client.EndpointSlices(namespace), fromCache(ofServices), kube.Follower[discoveryv1.EndpointSlice]{
 		Strip:   func(*discoveryv1.EndpointSlice) { followRouting() },
 		Replace: func(all []*discoveryv1.EndpointSlice) { w.change(func() { w.replace(all) }) },
 		Update:  func(slice *discoveryv1.EndpointSlice) { w.change(func() { w.update(slice, services.ReadyIn(slice)) }) },
@@ -62,7 +62,7 @@ func (w *serviceWatch) follow(ctx context.Context, client *kube.Client, namespac
 func (w *serviceWatch) followRouting(ctx context.Context, client *kube.Client, namespace string) {
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	follow(ctx, client.Services(namespace), fromCache(metav1.ListOptions{}), kube.Follower[corev1.Service]{
+	follow(ctx, w.evictions, client.Services(namespace), fromCache(metav1.ListOptions{}), kube.Follower[corev1.Service]{
 		Replace: func(all []*corev1.Service) { w.change(func() { w.replaceRouting(all) }) },
 		Update:  func(s *corev1.Service) { w.change(func() { w.index.Routing[s.Name] = services.RoutingOf(s) }) },
 		Delete:  func(s *corev1.Service) { w.change(func() { delete(w.index.Routing, s.Name) }) },

@@ -28,10 +28,10 @@ type view struct {
 func (s *Shared) newView(client *kube.Client, call *engine.Call, listener *inbox) view {
 	return view{
 		call: call, evictions: s.Gates.Evictions,
-		budgets:    s.budgets.subscribe(client, listener),
-		services:   s.services.subscribe(client, listener),
-		extensions: s.extensions.subscribe(client, listener),
-		balancers:  s.balancers.subscribe(client, listener),
+		budgets:    s.budgets.subscribe(client, s.Gates.Evictions, listener),
+		services:   s.services.subscribe(client, s.Gates.Evictions, listener),
+		extensions: s.extensions.subscribe(client, s.Gates.Evictions, listener),
+		balancers:  s.balancers.subscribe(client, s.Gates.Evictions, listener),
 	}
 }
 

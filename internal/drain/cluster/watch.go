@@ -8,12 +8,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall-dev/lastcall/internal/drain/machine"
+	"github.com/lastcall-dev/lastcall/internal/gate"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 )
 
 // watch is the part that all the watches have in common. Its mutex guards the whole watch.
 type watch struct {
-	stop func()
+	stop      func()
+	evictions *gate.Gate
 
 	mu        sync.Mutex
 	list      machine.List
@@ -76,10 +78,11 @@ type watches[W namespaceWatch] struct {
 
 // subscriptions are the watches of one kind that one drain uses.
 type subscriptions[W namespaceWatch] struct {
-	shared   *watches[W]
-	client   *kube.Client
-	listener *inbox
-	joined   map[string]W
+	shared    *watches[W]
+	client    *kube.Client
+	evictions *gate.Gate
+	listener  *inbox
+	joined    map[string]W
 }
 
 // join subscribes to a namespace's watch, and starts it if no drain has.
@@ -94,6 +97,7 @@ func (s subscriptions[W]) join(ctx context.Context, namespace string) {
 		w = s.shared.create()
 		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 		var following sync.WaitGroup
+		w.common().evictions = s.evictions
 		w.common().listeners = map[*inbox]struct{}{}
 		w.common().stop = func() {
 			cancel()
@@ -130,13 +134,14 @@ func (s subscriptions[W]) close() {
 	}
 }
 
-func (w *watches[W]) subscribe(client *kube.Client, listener *inbox) subscriptions[W] {
-	return subscriptions[W]{w, client, listener, map[string]W{}}
+func (w *watches[W]) subscribe(client *kube.Client, evictions *gate.Gate, listener *inbox) subscriptions[W] {
+	return subscriptions[W]{w, client, evictions, listener, map[string]W{}}
 }
 
 // follow is [kube.Follow] for a caller with seconds to live: it starts afresh
 // if the list, or the watch after it, has not been served in a short while.
-func follow[T any](ctx context.Context, r kube.Resource[T], options metav1.ListOptions, f kube.Follower[T]) {
+// One that is throttled narrows the evictions, which would otherwise crowd out the lists of other agents.
+func follow[T any](ctx context.Context, evictions *gate.Gate, r kube.Resource[T], options metav1.ListOptions, f kube.Follower[T]) {
 	for patience := 4 * time.Second; ctx.Err() == nil; patience = min(2*patience, 30*time.Second) {
 		try, giveUp := context.WithCancel(ctx)
 		timer := time.AfterFunc(patience, giveUp)
@@ -150,6 +155,9 @@ func follow[T any](ctx context.Context, r kube.Resource[T], options metav1.ListO
 			failure = err
 			if err == nil {
 				timer.Stop()
+			}
+			if isThrottling(err) {
+				evictions.Throttled()
 			}
 			f.Health(err)
 		}

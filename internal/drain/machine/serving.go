@@ -26,8 +26,12 @@ const (
 	Settling    StageName = "settling"
 )
 
-// listPatience is how long a pod waits to learn its Services and its budget.
-const listPatience = 10 * time.Second
+const (
+	// listPatience is how long a pod waits to learn its Services and its budget.
+	listPatience = 10 * time.Second
+	// throttledListPatience is longer, since the list will come, and an eviction would only queue ahead of it.
+	throttledListPatience = 30 * time.Second
+)
 
 // ErrNoAnswer is the cause of a request or a list that has taken too long.
 var ErrNoAnswer = errors.New("the API server does not answer")
@@ -152,7 +156,11 @@ func (m *Machine) awaitList(p *pod, list List, what string) decision {
 		}
 		return m.remove(p)
 	}
-	if until := p.since.Add(listPatience); !apierrors.IsForbidden(list.Err) && !m.reached(until) {
+	until := p.since.Add(listPatience)
+	if apierrors.IsTooManyRequests(list.Err) {
+		until = p.since.Add(throttledListPatience)
+	}
+	if !apierrors.IsForbidden(list.Err) && !m.reached(until) {
 		return wait(p.reasonWhileRequesting(), until)
 	}
 	d := m.remove(p)
