@@ -124,7 +124,7 @@ func (w *Writer) next(by time.Time) (first *entry, due time.Time) {
 	return first, due
 }
 
-// Run writes until ctx ends, and then for a moment more. An agent prunes only after a write, since every node has one.
+// Run writes until ctx ends, and then for a moment more. An agent prunes only after a run has finished, since every node has one.
 func (w *Writer) Run(ctx context.Context) {
 	if w.bounds.Limit == 0 {
 		return
@@ -170,9 +170,12 @@ func (w *Writer) writeDue(ctx context.Context, within time.Duration) time.Time {
 			return due
 		}
 		err := w.write(ctx, e)
-		if w.complain(err); err == nil {
+		w.complain(err)
+		e.tries++
+		switch {
+		case err == nil && !e.run.Progress.Finished.IsZero():
 			written++
-		} else if e.tries++; e.tries < mostTries && !errors.Is(err, ErrNotInstalled) && !apierrors.IsForbidden(err) {
+		case err != nil && e.tries < mostTries && !errors.Is(err, ErrNotInstalled) && !apierrors.IsForbidden(err):
 			e.due = time.Now().Add(timeutil.Backoff(e.tries+3, time.Minute))
 			w.add(e)
 		}
