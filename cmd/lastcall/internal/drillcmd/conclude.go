@@ -76,6 +76,9 @@ func (f *follower) summarize(r result) {
 		text += ": " + humanize.Plain(r.Detail)
 	}
 	fmt.Fprintln(f.progress, text)
+	for _, harm := range r.Harm.List() {
+		f.say("Harm: %s", harm)
+	}
 	if r.TraceID != "" {
 		f.say("Trace: %s", r.TraceID)
 	}

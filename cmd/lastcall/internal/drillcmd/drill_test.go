@@ -17,6 +17,7 @@ import (
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/sample"
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/deps"
+	drainresult "github.com/lastcall-dev/lastcall/internal/drain/result"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/record"
 	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
@@ -153,6 +154,12 @@ func TestFollowingEndsHoweverTheRunDoes(t *testing.T) {
 			end()
 			r.claim(func(p *engine.Progress) {
 				p.State, p.Outcome, p.Finished = engine.StateFinished, engine.Success, time.Now()
+			})
+		}},
+		"with harm": {success: true, want: "Harm: Service shop/web", then: func(r *rig) {
+			r.claim(func(p *engine.Progress) {
+				p.State, p.Outcome, p.Finished = engine.StateFinished, engine.Success, time.Now()
+				p.Harm = []engine.Harm{drainresult.ServiceDown("shop/web")}
 			})
 		}},
 		"with forged text": {want: "Outcome: failure after 0s: [2J forged", then: func(r *rig) {

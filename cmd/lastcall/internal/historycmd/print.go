@@ -20,8 +20,13 @@ func printTable(out io.Writer, rows []row, now time.Time) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tAGE\tNODE\tEVENT\tTYPE\tZONE\tOUTCOME\tTOOK\tPODS\tHURT\tWENT DOWN")
 	for _, r := range rows {
+		outcome := cell(r.Outcome)
+		// Not all harm is a pod's or a Service's.
+		if r.Harm != "" {
+			outcome += ", with harm"
+		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s\n", r.Name, humanize.Duration(max(now.Sub(r.Started), 0)), cell(r.Node), cell(r.Title()),
-			cell(r.InstanceType), cell(r.Zone), cell(r.Outcome), cell(r.Took), r.PodCount, r.HurtCount, cell(humanize.Some(r.WentDown, 3)))
+			cell(r.InstanceType), cell(r.Zone), outcome, cell(r.Took), r.PodCount, r.HurtCount, cell(humanize.Some(r.WentDown, 3)))
 	}
 	_ = table.Flush() // like every other line, it is lost if the output is closed
 }
