@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/lastcall-dev/lastcall/engine"
@@ -195,6 +196,8 @@ func explain(path string, err error) error {
 		fix = "unset that variable"
 	case status == http.StatusForbidden:
 		fix = "enable the instance's metadata endpoint, or set hostNetwork: true to get past a metadata proxy"
+	case errors.Is(err, syscall.ECONNREFUSED):
+		fix = "check that address, which AWS_EC2_METADATA_SERVICE_ENDPOINT may have changed"
 	case status == 0, status == http.StatusUnauthorized:
 		fix = "set hostNetwork: true, or raise the instance's metadata hop limit to 2 (HttpPutResponseHopLimit)"
 	}

@@ -8,12 +8,16 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lastcall-dev/lastcall/internal/drain/services"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 )
 
@@ -129,6 +133,24 @@ func (c *configuration) check(ctx context.Context) error {
 	client := stored.clientConfig()
 	if _, path := client.target(); !c.hasSecret(path) || len(validIn(client.CABundle)) == 0 {
 		return fmt.Errorf("the %s %s has no valid certificate or no path, so %s; the controller's log says why", c.kind, c.name, c.without)
+	}
+	return nil
+}
+
+// checkService finds a Service through which the API server can reach no replica.
+func (c *configuration) checkService(ctx context.Context) error {
+	stored, err := c.read(ctx)
+	if err != nil || stored.clientConfig().Service == nil {
+		return err
+	}
+	service := stored.clientConfig().Service
+	ofService := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name}
+	found, err := c.client.EndpointSlices(service.Namespace).List(ctx, ofService)
+	if err != nil {
+		return fmt.Errorf("listing the endpoints of the webhook's Service: %w", err)
+	}
+	if !slices.ContainsFunc(found, func(slice *discoveryv1.EndpointSlice) bool { return len(services.ReadyIn(slice)) > 0 }) {
+		return fmt.Errorf("its Service %s/%s has no ready endpoint; compare its selector with the controller's pods", service.Namespace, service.Name)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package noderemoval
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -32,7 +33,8 @@ func (s *source) probe(ctx context.Context) error {
 	switch {
 	case err == nil || apierrors.IsNotFound(err):
 		_, port, _ := net.SplitHostPort(s.Listen) // it has been validated
-		return fmt.Errorf("a dry-run eviction in namespace %s did not reach the webhook on TCP port %s, so other tools' drains are not assisted", namespace, port)
+		unreached := fmt.Errorf("a dry-run eviction in namespace %s did not reach the webhook on TCP port %s, so other tools' drains are not assisted", namespace, port)
+		return errors.Join(unreached, s.registration.evictions.checkService(ctx))
 	case strings.Contains(err.Error(), probeArrived):
 		return nil
 	}

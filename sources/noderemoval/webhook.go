@@ -12,11 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/drain/backlog"
 	"github.com/lastcall-dev/lastcall/internal/kube"
 	"github.com/lastcall-dev/lastcall/internal/placement"
-	"golang.org/x/sync/singleflight"
 )
 
 const (

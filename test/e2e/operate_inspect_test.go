@@ -148,7 +148,7 @@ func TestDoctorsFixesMendTheInstalledHandlersPermissions(t *testing.T) {
 		t.Errorf("doctor left spans: %+v", spans)
 	}
 	broken := []string{"NODE_NAME=" + node.Name, "OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:1"}
-	operate(t, account, broken, "doctor", config).exits(1, "fail  source imds", "hop limit", "fail  collector", "the variable HOOK is not set")
+	operate(t, account, broken, "doctor", config).exits(1, "fail  source imds", "AWS_EC2_METADATA_SERVICE_ENDPOINT may have changed", "and this is "+node.Name, "fail  collector", "the variable HOOK is not set")
 	operateRequireReadOnly(t, l, user)
 }
 

@@ -3,7 +3,6 @@
 package nodes_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -30,19 +29,10 @@ func TestEditedConfigMapIsReloadedAndDoctorSeesTheDrift(t *testing.T) {
 			_, _ = r.Client.Pods(pod.Namespace).Patch(t.Context(), pod.Name, types.MergePatchType, fmt.Appendf(nil, `{"metadata": {"annotations": {"edit": "%d"}}}`, len(text)))
 		}
 	}
-	await := func(want string) {
-		lab.Await(t, func() error {
-			var report json.RawMessage
-			if r.lastcall(&report, "doctor", "--role", "agent"); !strings.Contains(string(report), want) {
-				return fmt.Errorf("doctor does not say %q: %s", want, report)
-			}
-			return nil
-		})
-	}
 	// Away from the pod, a variable that is not set is no error.
 	rewrite("sources: {imds: {spotInterval: '${MISSING}'}}")
 	lab.Eventually(t, "a refusal", func() bool { return strings.Contains(first.HandlerLogs(), "the variable MISSING is not set") })
-	await("it is not the one that was checked here")
+	r.awaitDoctor("agent", "it is not the one that was checked here")
 	rewrite("sources: {imds: {}}")
-	await("the same, in 3 pods")
+	r.awaitDoctor("agent", "the same, in 3 pods")
 }

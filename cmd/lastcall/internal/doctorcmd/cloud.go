@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -77,18 +78,22 @@ var sourceProofs = map[string]string{
 }
 
 var sourceFixes = map[string]string{
-	"imds":  "run the agent on the host's network, or raise the instance's metadata hop limit to 2; the metadata service must be enabled",
+	"imds":  "do as that says; the agent needs the metadata service enabled, and the host's network or a hop limit of 2",
 	"gce":   "run the agent on the host's network, since Workload Identity hides the VM's metadata from other pods",
 	"azure": "let the agent reach the instance metadata service, on the host's network if a policy blocks it for pods",
 	"sqs":   "check queueURL, and that the queue is in reach and in the account of these credentials",
 
 	httpSource: "read in the controller's log why it does not serve, and check the source's listen and tls",
-	nodeRemoval: "see that a controller runs, and let the control plane reach its pods on the webhook's port, in firewall rules, security groups and NetworkPolicies; " +
+	nodeRemoval: "see that the webhook's Service selects a ready controller, and let the control plane reach its pods on the webhook's port, in firewall rules, security groups and NetworkPolicies; " +
 		"if it cannot reach pods at all, as on EKS with an overlay network, set controller.hostNetwork",
 }
 
 // fault reports a call that failed.
 func (e *exam) fault(name string, err error, fix string) {
+	if _, unsent := errors.AsType[*smithyhttp.RequestSendError](err); unsent && e.handler.Installed != nil {
+		e.add(skipped, name, "this machine cannot reach AWS, which says nothing of the handler: "+err.Error(), e.inPod())
+		return
+	}
 	denied, ok := errors.AsType[*awsx.DeniedError](err)
 	if !ok {
 		e.add(failed, name, err.Error(), fix)

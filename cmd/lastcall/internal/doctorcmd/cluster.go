@@ -26,6 +26,8 @@ func clusterSection(nodes []*corev1.Node, unlisted error, own string, found []*h
 		s.add(failed, "nodes", unlisted.Error(), "use an account that may list nodes")
 	case own != "" && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return node.Name == own }):
 		s.add(failed, "nodes", fmt.Sprintf("there is no Node named %q", own), "set NODE_NAME from the pod's spec.nodeName")
+	case own != "":
+		s.add(passed, "nodes", fmt.Sprintf("the API server lists %s, and this is %s", humanize.Count(len(nodes), "node"), own), "")
 	default:
 		s.add(passed, "nodes", "the API server lists "+humanize.Count(len(nodes), "node"), "")
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -75,7 +76,7 @@ func (e *exam) run(ctx context.Context) {
 	if own := e.app.Deps.NodeName; e.handler.Role == engine.Agent && own != "" {
 		e.nodes = slices.DeleteFunc(slices.Clone(e.nodes), func(node *corev1.Node) bool { return node.Name != own })
 	}
-	e.drift(ctx)
+	e.askPods(ctx)
 	e.permissions(ctx)
 	e.sources(ctx)
 	e.preStop(ctx)
@@ -131,16 +132,33 @@ func (e *exam) configuration() (usable bool) {
 	return true
 }
 
-func (e *exam) drift(ctx context.Context) {
+func (e *exam) askPods(ctx context.Context) {
 	const name = "configuration in use"
-	switch differ, answered, err := e.handler.Drift(ctx, e.app.Deps.Kube); {
+	running, err := e.handler.Ask(ctx, e.app.Deps.Kube)
+	switch {
 	case err != nil:
 		e.add(skipped, name, err.Error(), e.inPod())
-	case len(differ) > 0:
-		e.add(warned, name, "it is not the one that was checked here, in "+humanize.Some(differ, few),
+	case len(running.Differ) > 0:
+		e.add(warned, name, "it is not the one that was checked here, in "+humanize.Some(running.Differ, few),
 			"a change takes about a minute to reach a pod, and waits for runs to finish; if it stays, the pod's log says why it was refused")
-	case answered > 0:
-		e.add(passed, name, "the same, in "+humanize.Count(answered, "pod"), "")
+	case running.Answered > 0:
+		e.add(passed, name, "the same, in "+humanize.Count(running.Answered, "pod"), "")
+	}
+	// In a pod, each part is tried by a check of its own.
+	if e.handler.Installed != nil {
+		e.health(running.Failing)
+	}
+}
+
+// health names the parts that fail in pods which are ready all the same.
+func (e *exam) health(failing map[string][]string) {
+	for _, part := range slices.Sorted(maps.Keys(failing)) {
+		pods, verdict := failing[part], warned
+		if strings.HasPrefix(part, "source/") {
+			verdict = failed
+		}
+		e.add(verdict, "health", fmt.Sprintf("%s is not working in %s", part, humanize.Some(pods, few)),
+			fmt.Sprintf(`"kubectl logs -n %s %s" has the cause`, e.namespace, pods[0]))
 	}
 }
 

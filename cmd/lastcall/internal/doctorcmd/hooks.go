@@ -142,7 +142,7 @@ func (e *exam) hook(ctx context.Context, group string, node *corev1.Node, eventT
 		// Few groups have a launch hook, and nothing is lost without one.
 		if eventType == engine.LifecycleTerminate {
 			e.add(warned, name, fmt.Sprintf("there is none, so a scale-in does not wait for pipeline %s", p.Name),
-				fmt.Sprintf("aws autoscaling put-lifecycle-hook --auto-scaling-group-name %q --lifecycle-hook-name lastcall --lifecycle-transition %s --heartbeat-timeout 300 --default-result CONTINUE", group, awsx.Terminating))
+				fmt.Sprintf("aws autoscaling put-lifecycle-hook --auto-scaling-group-name %q --lifecycle-hook-name lastcall-terminate --lifecycle-transition %s --heartbeat-timeout 300 --default-result CONTINUE", group, awsx.Terminating))
 		}
 		return
 	}

@@ -74,8 +74,9 @@ func (p *planner) plan(ctx context.Context, node *corev1.Node, forecast *sim.For
 
 // compare notes where what would really run may not be what is planned.
 func (p *planner) compare(ctx context.Context, r *report, h *handlers.Handler, node *corev1.Node) {
-	if differ, _, _ := h.Drift(ctx, p.app.Deps.Kube); len(differ) > 0 {
-		r.Notes = append(r.Notes, fmt.Sprintf("This is not the configuration in use in %s; lastcall doctor says more.", humanize.Some(differ, 3)))
+	running, _ := h.Ask(ctx, p.app.Deps.Kube) // doctor says why no pod answers
+	if len(running.Differ) > 0 {
+		r.Notes = append(r.Notes, fmt.Sprintf("This is not the configuration in use in %s; lastcall doctor says more.", humanize.Some(running.Differ, 3)))
 	}
 	others := slices.DeleteFunc(slices.Clone(p.handlers), func(other *handlers.Handler) bool { return other == h })
 	if rival := handlers.Choose(others, p.app.Sources, p.request, node); len(rival.Obstacles) == 0 {
