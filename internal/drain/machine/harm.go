@@ -25,7 +25,8 @@ func (m *Machine) hurt(p *pod, kind engine.HarmKind) {
 
 // harmAtSignal is for a pod that has just been told to stop.
 func (m *Machine) harmAtSignal(p *pod) {
-	settled := p.isOut() && m.reached(p.Times.Out.Add(min(p.Settling.Time, policy.LongestUnbroken)))
+	putBack := p.running != nil && p.putBackIn(p.running)
+	settled := p.isOut() && !putBack && m.reached(p.Times.Out.Add(min(p.Settling.Time, policy.LongestUnbroken)))
 	p.Exposure.Proxies = p.Exposure.Proxies && !settled
 	p.Exposure.Balancers = p.Exposure.Balancers && !m.balancersHaveDropped()
 	switch {

@@ -267,6 +267,7 @@ func TestPodThatARemoverTakesBeforeItIsMarkedIsHarmed(t *testing.T) {
 	}{
 		"marked":                           {marked, do{showEvicted}, false},
 		"put back once it was evicted":     {marked, do{showEvicted, showReady("web", true)}, false},
+		"put back before it was deleted":   {marked, do{showReady("web", true), showDeleted("web")}, true},
 		"put back before it was evicted":   {marked, do{showReady("web", true), showEvicted}, true},
 		"seen late by a watch that lagged": {nil, do{showEvicted}, true},
 	} {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -246,6 +247,11 @@ func (m *Machine) startSettling(p *pod) {
 
 func (p *pod) isOut() bool { return !p.Times.Out.IsZero() }
 
+// putBackIn reports whether a state of a pod that was taken out shows it in service again, and is not just from before that write.
+func (p *pod) putBackIn(object *corev1.Pod) bool {
+	return policy.MayGetTraffic(object) && object.ResourceVersion != p.writes.replacedVersion
+}
+
 func (*settling) name() StageName { return Settling }
 
 func (s *settling) observe(m *Machine, p *pod) {
@@ -267,7 +273,7 @@ func (s *settling) decide(m *Machine, p *pod) decision {
 }
 
 func (s *settling) settle(m *Machine, p *pod) decision {
-	putBackByKubelet := policy.MayGetTraffic(p.Object) && p.Object.ResourceVersion != p.writes.replacedVersion
+	putBackByKubelet := p.putBackIn(p.Object)
 	settled := s.settledAt(p)
 	switch {
 	case m.neededAgain(p), s.refused && !m.mustForce(p):
