@@ -1,3 +1,5 @@
+//go:build linux && nodes
+
 package nodes_test
 
 import (
