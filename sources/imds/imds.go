@@ -197,7 +197,7 @@ func explain(path string, err error) error {
 	case status == http.StatusForbidden:
 		fix = "enable the instance's metadata endpoint, or set hostNetwork: true to get past a metadata proxy"
 	case errors.Is(err, syscall.ECONNREFUSED):
-		fix = "check that address, which AWS_EC2_METADATA_SERVICE_ENDPOINT may have changed"
+		fix = "set hostNetwork: true, or check that address, which AWS_EC2_METADATA_SERVICE_ENDPOINT may have changed"
 	case status == 0, status == http.StatusUnauthorized:
 		fix = "set hostNetwork: true, or raise the instance's metadata hop limit to 2 (HttpPutResponseHopLimit)"
 	}

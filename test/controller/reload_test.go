@@ -93,7 +93,7 @@ func TestReloadLetsARunFinishAndKeepsOneThatWaits(t *testing.T) {
 func TestMessageThatComesAgainAfterAReloadStartsNoSecondRun(t *testing.T) {
 	r := newRig(t, time.Hour)
 	h := r.leader(lab.HandlerOptions{Config: r.config(saying("first"))})
-	const instance = "i-0d0d0d0d0d0d0d0d0"
+	const instance = "i-0c1c1c1c1c1c1c1c1"
 	r.cloud.AddInstances(workers, instance)
 	message := standin.Spot(instance, "terminate")
 	r.queue.Send(message)
