@@ -27,7 +27,7 @@ tools: ## Install every program that tests and linters use into .tools/
 
 test: ## Run the tests (PKG=./engine ARGS='-run Resume -v' narrows them)
 	@hack/tools.sh cluster imds moto helm release cfn tofu python debian
-	@hack/test.sh $(PKG) $(ARGS)
+	@hack/test.sh '$(PKG)' $(ARGS)
 
 test-nodes: ## Run the tests on real nodes; needs root (ARGS=-short leaves out near repeats; ARGS='-run NoRequest -count 10' repeats some)
 	@hack/tools.sh nodes release

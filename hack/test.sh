@@ -1,8 +1,12 @@
 #!/usr/bin/env bash
-# Runs `go test` with the given arguments, then lists what failed, and what was skipped
+# Usage: test.sh 'PACKAGES' [FLAGS]. Runs `go test`, then lists what failed, and what was skipped
 # for want of a program. The race detector is on where a C compiler exists; RACE=0 turns it off.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
+
+read -ra patterns <<<"$1"
+shift
+packages=$(go list "${patterns[@]}") || exit
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -30,24 +34,30 @@ export LASTCALL_SKIP_LOG=$scratch/skipped
 status=0
 run() { go test ${race[@]+"${race[@]}"} -exec 'env CGO_ENABLED=0' -vet=off -count=1 -parallel "${TEST_PARALLEL:-6}" -timeout 20m "$@" | tee -a "$scratch/output" || status=$?; }
 
-if [[ ${1:-} == ./... ]]; then
-  shift
-  # Several tests build programs. On a cold cache, each would compile the same libraries at the same time.
+# Several tests build programs. On a cold cache, each would compile the same libraries at the same time.
+if [[ ${patterns[0]} == ./... ]]; then
   CGO_ENABLED=0 go build -o /dev/null ./cmd/lastcall || exit
-  # These two drain against real deadlines. Beside other packages' compilers, their API server can stall for seconds.
-  others=$(go list ./... | grep -Ev '/test/(controller|e2e)$') || exit
-  # shellcheck disable=SC2086
-  run -p "${TEST_PACKAGES:-3}" $others "$@"
-  run -p 1 ./test/controller ./test/e2e "$@"
-else
-  run -p "${TEST_PACKAGES:-3}" "$@"
+fi
+
+# These two drain against real deadlines. Beside other packages' compilers, their API server can stall for seconds.
+real_time='/test/(controller|e2e)$'
+
+# In Go 1.26, the timers of a synctest bubble share one context of the race detector, which crashes if two threads
+# fire timers at once (golang/go#78156). One thread still finds races, since the detector goes by order, not by overlap.
+# shellcheck disable=SC2086
+if others=$(grep -Ev "$real_time" <<<"$packages"); then
+  run -p "${TEST_PACKAGES:-3}" -cpu 1 $others "$@"
+fi
+# shellcheck disable=SC2086
+if alone=$(grep -E "$real_time" <<<"$packages"); then
+  run -p 1 $alone "$@"
 fi
 
 # A hung test is named only above thousands of lines of stacks.
 if ((status)); then
   echo
   echo "=================== TESTS FAILED ==================="
-  grep -E -A4 '^ *--- FAIL|^panic: |^WARNING: DATA RACE' "$scratch/output" | cut -c1-300 | head -n 60
+  grep -E -A4 '^ *--- FAIL|^panic: |^WARNING: DATA RACE|^ThreadSanitizer: ' "$scratch/output" | cut -c1-300 | head -n 60
   grep -E '^FAIL.' "$scratch/output"
 fi
 
