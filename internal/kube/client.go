@@ -37,16 +37,15 @@ type Client struct {
 
 var kinds = map[schema.GroupVersion][]runtime.Object{
 	corev1.SchemeGroupVersion: {
-		&corev1.Node{}, &corev1.NodeList{}, &corev1.Pod{}, &corev1.PodList{}, &corev1.Event{}, &corev1.EventList{},
-		&corev1.Namespace{}, &corev1.NamespaceList{}, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{},
-		&corev1.ConfigMap{}, &corev1.ConfigMapList{}, &corev1.Service{}, &corev1.ServiceList{},
+		&corev1.Node{}, &corev1.Pod{}, &corev1.Event{}, &corev1.Namespace{},
+		&corev1.PersistentVolumeClaim{}, &corev1.ConfigMap{}, &corev1.Service{},
 	},
-	discoveryv1.SchemeGroupVersion:     {&discoveryv1.EndpointSlice{}, &discoveryv1.EndpointSliceList{}},
-	appsv1.SchemeGroupVersion:          {&appsv1.Deployment{}, &appsv1.DeploymentList{}, &appsv1.ReplicaSet{}, &appsv1.ReplicaSetList{}},
-	policyv1.SchemeGroupVersion:        {&policyv1.PodDisruptionBudget{}, &policyv1.PodDisruptionBudgetList{}, &policyv1.Eviction{}},
-	coordinationv1.SchemeGroupVersion:  {&coordinationv1.Lease{}, &coordinationv1.LeaseList{}},
-	storagev1.SchemeGroupVersion:       {&storagev1.VolumeAttachment{}, &storagev1.VolumeAttachmentList{}},
-	schedulingv1.SchemeGroupVersion:    {&schedulingv1.PriorityClass{}, &schedulingv1.PriorityClassList{}},
+	discoveryv1.SchemeGroupVersion:     {&discoveryv1.EndpointSlice{}},
+	appsv1.SchemeGroupVersion:          {&appsv1.Deployment{}, &appsv1.ReplicaSet{}},
+	policyv1.SchemeGroupVersion:        {&policyv1.PodDisruptionBudget{}, &policyv1.Eviction{}},
+	coordinationv1.SchemeGroupVersion:  {&coordinationv1.Lease{}},
+	storagev1.SchemeGroupVersion:       {&storagev1.VolumeAttachment{}},
+	schedulingv1.SchemeGroupVersion:    {&schedulingv1.PriorityClass{}},
 	authorizationv1.SchemeGroupVersion: {&authorizationv1.SelfSubjectAccessReview{}, &authorizationv1.SubjectAccessReview{}},
 }
 
@@ -96,7 +95,7 @@ func New(config *rest.Config) (*Client, error) {
 
 // Nodes reaches the cluster's Nodes.
 func (c *Client) Nodes() Resource[corev1.Node] {
-	return resource[corev1.Node, corev1.NodeList](c, corev1.SchemeGroupVersion, "nodes", "")
+	return resource[corev1.Node](c, corev1.SchemeGroupVersion, "nodes", "")
 }
 
 // Node reads one for a command, with errors in the words of its user.
@@ -112,75 +111,75 @@ func (c *Client) Node(ctx context.Context, name string) (*corev1.Node, error) {
 
 // Namespaces reaches the cluster's Namespaces.
 func (c *Client) Namespaces() Resource[corev1.Namespace] {
-	return resource[corev1.Namespace, corev1.NamespaceList](c, corev1.SchemeGroupVersion, "namespaces", "")
+	return resource[corev1.Namespace](c, corev1.SchemeGroupVersion, "namespaces", "")
 }
 
 // Pods reaches the Pods of a namespace. Here and below, "" lists and watches all namespaces.
 func (c *Client) Pods(namespace string) Resource[corev1.Pod] {
-	return resource[corev1.Pod, corev1.PodList](c, corev1.SchemeGroupVersion, "pods", namespace)
+	return resource[corev1.Pod](c, corev1.SchemeGroupVersion, "pods", namespace)
 }
 
 // Events reaches the Events of a namespace.
 func (c *Client) Events(namespace string) Resource[corev1.Event] {
-	return resource[corev1.Event, corev1.EventList](c, corev1.SchemeGroupVersion, "events", namespace)
+	return resource[corev1.Event](c, corev1.SchemeGroupVersion, "events", namespace)
 }
 
 // ConfigMaps reaches the ConfigMaps of a namespace.
 func (c *Client) ConfigMaps(namespace string) Resource[corev1.ConfigMap] {
-	return resource[corev1.ConfigMap, corev1.ConfigMapList](c, corev1.SchemeGroupVersion, "configmaps", namespace)
+	return resource[corev1.ConfigMap](c, corev1.SchemeGroupVersion, "configmaps", namespace)
 }
 
 // Services reaches the Services of a namespace.
 func (c *Client) Services(namespace string) Resource[corev1.Service] {
-	return resource[corev1.Service, corev1.ServiceList](c, corev1.SchemeGroupVersion, "services", namespace)
+	return resource[corev1.Service](c, corev1.SchemeGroupVersion, "services", namespace)
 }
 
 // EndpointSlices reaches the EndpointSlices of a namespace.
 func (c *Client) EndpointSlices(namespace string) Resource[discoveryv1.EndpointSlice] {
-	return resource[discoveryv1.EndpointSlice, discoveryv1.EndpointSliceList](c, discoveryv1.SchemeGroupVersion, "endpointslices", namespace)
+	return resource[discoveryv1.EndpointSlice](c, discoveryv1.SchemeGroupVersion, "endpointslices", namespace)
 }
 
 // Claims reaches the PersistentVolumeClaims of a namespace.
 func (c *Client) Claims(namespace string) Resource[corev1.PersistentVolumeClaim] {
-	return resource[corev1.PersistentVolumeClaim, corev1.PersistentVolumeClaimList](c, corev1.SchemeGroupVersion, "persistentvolumeclaims", namespace)
+	return resource[corev1.PersistentVolumeClaim](c, corev1.SchemeGroupVersion, "persistentvolumeclaims", namespace)
 }
 
 // Budgets reaches the PodDisruptionBudgets of a namespace.
 func (c *Client) Budgets(namespace string) Resource[policyv1.PodDisruptionBudget] {
-	return resource[policyv1.PodDisruptionBudget, policyv1.PodDisruptionBudgetList](c, policyv1.SchemeGroupVersion, "poddisruptionbudgets", namespace)
+	return resource[policyv1.PodDisruptionBudget](c, policyv1.SchemeGroupVersion, "poddisruptionbudgets", namespace)
 }
 
 // Deployments reaches the Deployments of a namespace.
 func (c *Client) Deployments(namespace string) Resource[appsv1.Deployment] {
-	return resource[appsv1.Deployment, appsv1.DeploymentList](c, appsv1.SchemeGroupVersion, "deployments", namespace)
+	return resource[appsv1.Deployment](c, appsv1.SchemeGroupVersion, "deployments", namespace)
 }
 
 // ReplicaSets reaches the ReplicaSets of a namespace.
 func (c *Client) ReplicaSets(namespace string) Resource[appsv1.ReplicaSet] {
-	return resource[appsv1.ReplicaSet, appsv1.ReplicaSetList](c, appsv1.SchemeGroupVersion, "replicasets", namespace)
+	return resource[appsv1.ReplicaSet](c, appsv1.SchemeGroupVersion, "replicasets", namespace)
 }
 
 // Leases reaches the Leases of a namespace.
 func (c *Client) Leases(namespace string) Resource[coordinationv1.Lease] {
-	return resource[coordinationv1.Lease, coordinationv1.LeaseList](c, coordinationv1.SchemeGroupVersion, "leases", namespace)
+	return resource[coordinationv1.Lease](c, coordinationv1.SchemeGroupVersion, "leases", namespace)
 }
 
 // VolumeAttachments reaches the cluster's VolumeAttachments.
 func (c *Client) VolumeAttachments() Resource[storagev1.VolumeAttachment] {
-	return resource[storagev1.VolumeAttachment, storagev1.VolumeAttachmentList](c, storagev1.SchemeGroupVersion, "volumeattachments", "")
+	return resource[storagev1.VolumeAttachment](c, storagev1.SchemeGroupVersion, "volumeattachments", "")
 }
 
 // PriorityClasses reaches the cluster's PriorityClasses.
 func (c *Client) PriorityClasses() Resource[schedulingv1.PriorityClass] {
-	return resource[schedulingv1.PriorityClass, schedulingv1.PriorityClassList](c, schedulingv1.SchemeGroupVersion, "priorityclasses", "")
+	return resource[schedulingv1.PriorityClass](c, schedulingv1.SchemeGroupVersion, "priorityclasses", "")
 }
 
 // AccessReviews asks, through Create, what this client may do.
 func (c *Client) AccessReviews() Resource[authorizationv1.SelfSubjectAccessReview] {
-	return resource[authorizationv1.SelfSubjectAccessReview, metav1.List](c, authorizationv1.SchemeGroupVersion, "selfsubjectaccessreviews", "")
+	return resource[authorizationv1.SelfSubjectAccessReview](c, authorizationv1.SchemeGroupVersion, "selfsubjectaccessreviews", "")
 }
 
 // SubjectReviews asks, through Create, what somebody else may do.
 func (c *Client) SubjectReviews() Resource[authorizationv1.SubjectAccessReview] {
-	return resource[authorizationv1.SubjectAccessReview, metav1.List](c, authorizationv1.SchemeGroupVersion, "subjectaccessreviews", "")
+	return resource[authorizationv1.SubjectAccessReview](c, authorizationv1.SchemeGroupVersion, "subjectaccessreviews", "")
 }

@@ -10,7 +10,6 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -35,17 +34,14 @@ const (
 type Resource[T any] struct {
 	client          *rest.RESTClient
 	name, namespace string
-	newList         func() runtime.Object
 }
 
-func resource[T, List any](c *Client, version schema.GroupVersion, name, namespace string) Resource[T] {
-	return Resource[T]{c.groups[version], name, namespace, func() runtime.Object { return object(new(List)) }}
+func resource[T any](c *Client, version schema.GroupVersion, name, namespace string) Resource[T] {
+	return Resource[T]{c.groups[version], name, namespace}
 }
 
-// object and typed convert between the two views of an API type. A type
-// parameter that said so would have to be spelled out by every caller.
+// object is the other view of an API type. A type parameter that said so would have to be spelled out by every caller.
 func object[T any](v *T) runtime.Object { return any(v).(runtime.Object) }
-func typed[T any](o any) *T             { return o.(*T) }
 
 // Get reads one object.
 func (r Resource[T]) Get(ctx context.Context, name string) (*T, error) {
@@ -55,43 +51,6 @@ func (r Resource[T]) Get(ctx context.Context, name string) (*T, error) {
 // GetCached reads one object from the API server's cache, which is quicker and may lag.
 func (r Resource[T]) GetCached(ctx context.Context, name string) (*T, error) {
 	return r.one(ctx, "get", name, r.request("GET").Name(name).Param("resourceVersion", "0"))
-}
-
-// List reads the objects that the options select.
-func (r Resource[T]) List(ctx context.Context, options metav1.ListOptions) ([]*T, error) {
-	var items []*T
-	_, err := r.Each(ctx, options, func(item *T) { items = append(items, item) })
-	return items, err
-}
-
-// Each is List for many objects: it reads a page at a time, so that they are
-// never all in memory. It returns the resource version to watch from.
-func (r Resource[T]) Each(ctx context.Context, options metav1.ListOptions, visit func(*T)) (string, error) {
-	if options.Limit == 0 {
-		options.Limit = 250
-	}
-	for {
-		page := r.newList()
-		if err := r.do(ctx, "list", "", r.query(options), listTimeout, page); err != nil {
-			return "", err
-		}
-		// Copies, so that keeping one item does not keep its whole page.
-		err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
-			visit(typed[T](item))
-			return nil
-		})
-		if err != nil {
-			return "", err
-		}
-		position, err := meta.ListAccessor(page)
-		if err != nil {
-			return "", err
-		}
-		if position.GetContinue() == "" {
-			return position.GetResourceVersion(), nil
-		}
-		options.Continue, options.ResourceVersion = position.GetContinue(), ""
-	}
 }
 
 // Watch opens one watch. [Follow] keeps one open.
@@ -177,7 +136,18 @@ func (r Resource[T]) one(ctx context.Context, verb, name string, request *rest.R
 	return out, nil
 }
 
-func (r Resource[T]) do(ctx context.Context, verb, name string, request *rest.Request, timeout time.Duration, into runtime.Object) (err error) {
+func (r Resource[T]) do(ctx context.Context, verb, name string, request *rest.Request, timeout time.Duration, into runtime.Object) error {
+	return r.call(ctx, verb, name, timeout, func(ctx context.Context) error {
+		result := request.Do(ctx)
+		if into == nil {
+			return result.Error()
+		}
+		return result.Into(into)
+	})
+}
+
+// call gives a request its span and its timeout.
+func (r Resource[T]) call(ctx context.Context, verb, name string, timeout time.Duration, send func(context.Context) error) (err error) {
 	if parent := trace.SpanFromContext(ctx); parent.IsRecording() {
 		_, span := parent.TracerProvider().Tracer("lastcall").Start(ctx, "k8s "+verb+" "+r.name,
 			trace.WithSpanKind(trace.SpanKindClient),
@@ -191,11 +161,7 @@ func (r Resource[T]) do(ctx context.Context, verb, name string, request *rest.Re
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	result := request.Do(ctx)
-	if into == nil {
-		return result.Error()
-	}
-	return result.Into(into)
+	return send(ctx)
 }
 
 // Allow is the permission for some verbs on RESOURCE[.GROUP][/SUBRESOURCE], across the cluster.
