@@ -127,6 +127,8 @@ func (a *assessment) assess(ctx context.Context, node *corev1.Node) error {
 		return nil
 	}
 	forecast, drains := new(a.forecast), false
+	// The runtime may keep a step's context in a stopped timer for minutes, and with it all the cluster's pods.
+	defer func() { *forecast = sim.Forecast{} }()
 	for _, step := range m.Pipeline.Preview(sim.NewContext(ctx, forecast), m.Event, record.NodeOf(node), handlers.TakesTime).Steps {
 		if step.Action.Name != "drain" && step.Action.Name != "drain.assist" || step.Skipped != "" {
 			continue

@@ -1,12 +1,15 @@
 package riskcmd
 
 import (
+	"context"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +19,7 @@ import (
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/handlers"
 	"github.com/lastcall-dev/lastcall/cmd/lastcall/internal/sample"
 	"github.com/lastcall-dev/lastcall/engine"
+	"github.com/lastcall-dev/lastcall/internal/drain/cluster"
 	"github.com/lastcall-dev/lastcall/internal/drain/sim"
 	"github.com/lastcall-dev/lastcall/test/fakes/kubetest"
 )
@@ -98,4 +102,37 @@ func TestRiskSaysWhyAndWhatToChange(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A controller works the metric out again and again, and the runtime may keep a step's context in a stopped timer.
+func TestSnapshotIsFreedAlthoughAStepsContextIsKept(t *testing.T) {
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	path := filepath.Join(t.TempDir(), "lastcall.yaml")
+	if err := os.WriteFile(path, []byte("sources: {imds: {}}\npipelines: [{name: spot, events: [spot-interruption], steps: [{uses: drain}]}]"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		fake := kubetest.New()
+		nodes := []*corev1.Node{fake.AddNode("a")}
+		fake.AddPod("a", "web")
+		app := handlers.Prepare(&cli.App{Wire: builtin.Wire}, fake.Client(), "default", "")
+		var kept context.Context
+		var snapshot weak.Pointer[sim.Snapshot]
+		forecast := sim.Forecast{Read: func(ctx context.Context) (*sim.Snapshot, error) {
+			s, err := cluster.ReadAll(ctx, app.Deps.Kube)
+			kept, snapshot = ctx, weak.Make(s)
+			return s, err
+		}}
+		if _, err := assess(t.Context(), app, handlers.Options{Paths: &[]string{path}}, sample.Request{Type: engine.SpotInterruption}, forecast, nodes); err != nil {
+			t.Fatal(err)
+		}
+		synctest.Wait()
+		runtime.GC()
+		if snapshot.Value() != nil {
+			t.Error("the snapshot is still in memory")
+		}
+		if sim.FromContext(kept) == nil {
+			t.Error("the context that was kept is not a step's")
+		}
+	})
 }
