@@ -126,16 +126,17 @@ func (a Advice) Sole() *Budget {
 
 // Describe names the budgets as a blocker.
 func (a Advice) Describe() string {
+	switch b := a.Sole(); {
+	case b == nil:
+	case b.Failure != "":
+		return fmt.Sprintf("budget %s, which Kubernetes cannot work out (%.200s); %s", b.Title(), b.Failure, Remedy)
+	default:
+		return "budget " + b.Title()
+	}
 	var names []string
 	for _, b := range a.Covering {
 		names = append(names, b.Title())
 	}
 	slices.Sort(names)
-	if b := a.Sole(); b != nil && b.Failure != "" {
-		return fmt.Sprintf("budget %s, which Kubernetes cannot work out (%.200s); %s", names[0], b.Failure, Remedy)
-	}
-	if len(names) == 1 {
-		return "budget " + names[0]
-	}
 	return "overlapping budgets " + strings.Join(names, " and ")
 }

@@ -98,7 +98,7 @@ func (r request) markEvictable(ctx context.Context) error {
 			return err
 		}
 	}
-	return Annotate(ctx, r.client, r.Pod, map[string]*string{policy.EvictableAnnotation: new(policy.Readiness(r.Pod))})
+	return Annotate(ctx, r.client, r.Pod, map[string]*string{policy.EvictableAnnotation: new(policy.ReadinessOf(r.Pod).String())})
 }
 
 // takeOut makes the pod unready, once it is sure that the pod can then be evicted.

@@ -30,7 +30,7 @@ type serviceWatch struct {
 }
 
 func newServiceWatch() *serviceWatch {
-	return &serviceWatch{index: services.NewIndex(), slices: map[string]map[string][]services.Endpoint{}}
+	return &serviceWatch{index: services.NewIndex(0), slices: map[string]map[string][]services.Endpoint{}}
 }
 
 func (w *serviceWatch) follow(ctx context.Context, client *kube.Client, namespace string) {

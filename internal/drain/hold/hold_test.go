@@ -23,7 +23,7 @@ func TestAnswer(t *testing.T) {
 			e.Pod.Annotations[policy.RequestAnnotation] = string(text)
 		}
 	}
-	marked := func(e *Eviction) { e.Pod.Annotations[policy.EvictableAnnotation] = policy.Readiness(e.Pod) }
+	marked := func(e *Eviction) { e.Pod.Annotations[policy.EvictableAnnotation] = policy.ReadinessOf(e.Pod).String() }
 	settling := func(e *Eviction) {
 		e.Pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, Reason: policy.SettlingReason}}
 	}

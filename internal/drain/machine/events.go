@@ -23,7 +23,7 @@ type (
 		Pods    []*corev1.Pod
 		Current bool
 	}
-	// PodChanged has a new or changed pod.
+	// PodChanged has a new or changed pod. The machine reads no earlier object of that pod again.
 	PodChanged struct{ Pod *corev1.Pod }
 	// PodRemoved has the last state of a pod whose object is gone.
 	PodRemoved struct{ Pod *corev1.Pod }

@@ -25,8 +25,7 @@ func (m *Machine) hurt(p *pod, kind engine.HarmKind) {
 
 // harmAtSignal is for a pod that has just been told to stop.
 func (m *Machine) harmAtSignal(p *pod) {
-	putBack := p.running != nil && p.putBackIn(p.running)
-	settled := p.isOut() && !putBack && m.reached(p.Times.Out.Add(min(p.Settling.Time, policy.LongestUnbroken)))
+	settled := p.isOut() && !p.isPutBack() && m.reached(p.Times.Out.Add(min(p.Settling.Time, policy.LongestUnbroken)))
 	p.Exposure.Proxies = p.Exposure.Proxies && !settled
 	p.Exposure.Balancers = p.Exposure.Balancers && !m.balancersHaveDropped()
 	switch {

@@ -65,9 +65,12 @@ func (e PodChanged) applyTo(m *Machine) {
 		p = m.add(e.Pod)
 	}
 	p.Object = e.Pod
+	if wants, _ := m.rules.WantsWarning(e.Pod); wants {
+		m.warnings.wanted = true
+	}
 	deleted := e.Pod.DeletionTimestamp != nil
 	if !deleted {
-		p.running = e.Pod
+		p.running = versionOf(e.Pod)
 	}
 	// A cache that shows the effect of the drain's own request has caught up.
 	if deleted && p.request.count > 0 {

@@ -205,18 +205,19 @@ func (m *Machine) note(p *pod, d decision) {
 
 // empty reports whether nothing is left to wait for, as far as the list of pods shows.
 func (m *Machine) empty() bool {
-	for _, p := range m.pods {
-		requested := m.node.State.Dead() && p.Fate != ""
-		if !p.done() && !requested {
-			return false
-		}
-	}
 	return m.reached(m.lingersUntil()) && !m.awaitsWarnings()
 }
 
+// lingersUntil is zero while a pod is awaited.
 func (m *Machine) lingersUntil() time.Time {
 	if m.result.Listed.IsZero() {
 		return time.Time{}
+	}
+	for _, p := range m.pods {
+		requested := m.node.State.Dead() && p.Fate != ""
+		if !p.done() && !requested {
+			return time.Time{}
+		}
 	}
 	return m.result.Listed.Add(linger)
 }
@@ -229,7 +230,9 @@ func (m *Machine) wake() time.Time {
 		wake = m.soonest(wake, m.warnings.until)
 	}
 	for _, p := range m.pods {
-		wake = m.soonest(wake, p.until, p.hold.lapses)
+		if !p.done() {
+			wake = m.soonest(wake, p.until, p.hold.lapses)
+		}
 	}
 	return wake
 }
@@ -241,7 +244,7 @@ func (m *Machine) reached(at time.Time) bool { return !at.IsZero() && !at.After(
 // soonest is the first of the times that are still to come.
 func (m *Machine) soonest(times ...time.Time) (first time.Time) {
 	for _, at := range times {
-		if at.After(m.now) {
+		if !at.IsZero() && at.After(m.now) {
 			first = timeutil.Earlier(first, at)
 		}
 	}

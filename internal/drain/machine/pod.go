@@ -22,8 +22,8 @@ type pod struct {
 	since time.Time
 	// deleted is when its first deletion was made, by the API server's clock.
 	deleted time.Time
-	// running is its last state before that, or nil if it was never seen so.
-	running *corev1.Pod
+	// running is its last version before that, or zero if it was never seen so.
+	running version
 	// stepsRunning is set until its steps have ended, which may be after their stage.
 	stepsRunning bool
 
@@ -34,6 +34,17 @@ type pod struct {
 	warning  warning
 	hold     hold
 	surge    surge
+}
+
+// version is what the machine keeps of an earlier object, since a controller drains thousands of pods at once.
+type version struct {
+	resourceVersion          string
+	readiness                policy.Readiness
+	mayGetTraffic, evictable bool
+}
+
+func versionOf(object *corev1.Pod) version {
+	return version{object.ResourceVersion, policy.ReadinessOf(object), policy.MayGetTraffic(object), policy.Evictable(object)}
 }
 
 // StageName is a word in docs/architecture.md's diagram.

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/lastcall-dev/lastcall/internal/drain/policy"
 	"github.com/lastcall-dev/lastcall/internal/drain/result"
 )
@@ -52,8 +50,8 @@ type hold struct {
 	since, until time.Time
 	// lapses is when the wish counts as given up, unless the remover has asked again.
 	lapses time.Time
-	// mark is the pod's [policy.Readiness] when it was last marked as evictable, at markedAt.
-	mark     string
+	// mark is as the pod was when it was last marked as evictable, at markedAt.
+	mark     policy.Readiness
 	markedAt time.Time
 }
 
@@ -65,9 +63,9 @@ func (h hold) stepsBy(settling time.Duration) time.Time {
 	return h.until.Add(-min(settling, h.until.Sub(h.since)/2))
 }
 
-// marked reports whether this drain has marked the pod as it is now.
-func (h hold) marked(object *corev1.Pod) bool {
-	return h.mark != "" && h.mark == policy.Readiness(object)
+// isMarked reports whether this drain has marked the pod as it was last seen running.
+func (p *pod) isMarked() bool {
+	return !p.hold.markedAt.IsZero() && p.hold.mark == p.running.readiness
 }
 
 // unrequested is a pod that the remover does not ask for. lapsed tells the last request that it gave up on.
@@ -149,8 +147,8 @@ func (m *Machine) startOver(p *pod) {
 	p.surge = surge{}
 }
 
-func (m *Machine) markedEvictable(p *pod, r Request) {
-	p.hold.mark = policy.Readiness(r.Pod)
+func (m *Machine) markedEvictable(p *pod) {
+	p.hold.mark = p.request.saw.readiness
 	p.hold.markedAt = m.now
 	m.succeeded(p)
 }
@@ -160,15 +158,15 @@ func (m *Machine) awaitRemover(p *pod) (d decision, waits bool) {
 	if p.hold.since.IsZero() {
 		return d, false
 	}
-	if policy.Evictable(p.Object) {
+	if p.running.evictable {
 		return wait(result.ForEviction, time.Time{}), true
 	}
 	shownBy := p.hold.markedAt.Add(watchLag)
-	return wait(result.ForEviction, shownBy), p.hold.marked(p.Object) && !m.reached(shownBy)
+	return wait(result.ForEviction, shownBy), p.isMarked() && !m.reached(shownBy)
 }
 
 func (m *Machine) evictedByRemover(p *pod) {
-	marked := p.running != nil && (policy.Evictable(p.running) || p.hold.marked(p.running))
+	marked := p.running.evictable || p.isMarked()
 	preparing := p.isOut() || p.awaitsSteps() || !p.Times.Kept.IsZero() || len(p.services.Shared) > 0
 	if preparing && !marked && !p.hold.since.IsZero() {
 		m.issue(Report{What: EvictedTooSoon, Pod: &p.Pod, After: m.now.Sub(p.hold.since)})

@@ -32,7 +32,7 @@ func (e Replied) applyTo(m *Machine) {
 	}
 	switch {
 	case r.Op == PutBack:
-		m.putBack(p, r)
+		m.putBack(p)
 	case len(e.Awaited) > 0:
 		m.keepServing(p, e.Awaited, e.Uncreated)
 	case e.Gone:
@@ -42,7 +42,7 @@ func (e Replied) applyTo(m *Machine) {
 	case r.Op == TakeOut:
 		m.takenOut(p, r)
 	case r.Op == MarkEvictable:
-		m.markedEvictable(p, r)
+		m.markedEvictable(p)
 	case r.Force:
 		m.signalled(p, r)
 	default:
@@ -50,7 +50,7 @@ func (e Replied) applyTo(m *Machine) {
 		return
 	}
 	// A request that got no answer may yet take the pod out.
-	stays := p.Pending() && !p.isOut() && !p.hold.marked(p.Object)
+	stays := p.Pending() && !p.isOut() && !p.isMarked()
 	if stays && !e.Unsure {
 		m.setLeaving(p, false)
 	}
@@ -67,7 +67,7 @@ func (m *Machine) keepServing(p *pod, awaited []string, uncreated bool) {
 }
 
 func (m *Machine) takenOut(p *pod, r Request) {
-	p.writes.replacedVersion = r.Pod.ResourceVersion
+	p.writes.replacedVersion = p.request.saw.resourceVersion
 	if !r.Force {
 		m.succeeded(p)
 	}
@@ -80,13 +80,13 @@ func (m *Machine) succeeded(p *pod) {
 }
 
 // putBack takes the request to have worked. If it has not, the kubelet and the disruption controller do the same, only later.
-func (m *Machine) putBack(p *pod, r Request) {
+func (m *Machine) putBack(p *pod) {
 	p.writes.mayHaveDebited = false
 	wasOut := p.isOut()
 	if wasOut {
 		m.issue(Report{What: BackInService, Pod: &p.Pod})
 		p.Times.Out = time.Time{}
-		p.writes.replacedVersion = r.Pod.ResourceVersion
+		p.writes.replacedVersion = p.request.saw.resourceVersion
 		p.retry.pausedUntil = m.now.Add(watchLag)
 		p.since = time.Time{}
 	}
@@ -99,7 +99,7 @@ func (m *Machine) putBack(p *pod, r Request) {
 
 func (m *Machine) failed(p *pod, r Request, reply Reply) {
 	if reply.Stale && (r.Op == TakeOut || r.Unchanged) {
-		m.pause(p, r, reply)
+		m.pause(p, reply)
 		return
 	}
 	if r.Op == TakeOut || p.isOut() {
@@ -109,7 +109,7 @@ func (m *Machine) failed(p *pod, r Request, reply Reply) {
 		}
 	}
 	if reply.Unsure && r.Op == Evict {
-		p.request.unsure = &r
+		p.request.unsure = new(r)
 	}
 	// Neither a failed deletion nor a lost reply lifts the budget that refused the pod.
 	budgetStands := r.Force || reply.Unsure && p.refusedByBudget()
@@ -134,11 +134,11 @@ func (m *Machine) failed(p *pod, r Request, reply Reply) {
 }
 
 // pause follows a request that found the pod or its budget changed. The watch is about to show how.
-func (m *Machine) pause(p *pod, r Request, reply Reply) {
+func (m *Machine) pause(p *pod, reply Reply) {
 	p.retry.exempt = ""
 	p.retry.pausedUntil = m.now.Add(m.backoff(p.request.count / 2))
 	if !reply.OfBudget {
-		p.retry.staleVersion = r.Pod.ResourceVersion
+		p.retry.staleVersion = p.request.saw.resourceVersion
 	}
 }
 

@@ -38,8 +38,9 @@ type request struct {
 	state requestState
 	// forcing says which queue the pod is in.
 	forcing bool
-	// last is the latest that was sent, and count how many were.
+	// last is the latest that was sent, with saw in place of its pod. count is how many were.
 	last  Request
+	saw   version
 	count int
 	// unsure is an eviction that may have signalled the pod.
 	unsure *Request
@@ -240,6 +241,8 @@ func (e Turn) applyTo(m *Machine) {
 	}
 	p.request.state = sent
 	p.request.last = r
+	p.request.last.Pod = nil
+	p.request.saw = p.running
 	p.request.count++
 	p.writes.touched = p.writes.touched || op == TakeOut
 	p.until = time.Time{}

@@ -68,7 +68,7 @@ func (s script) play(t *testing.T) map[string]bool {
 	if s.rules != nil {
 		s.rules(rules)
 	}
-	p := &player{now: start, objects: map[string]*corev1.Pod{}, index: services.NewIndex(), stages: map[string]StageName{}, moves: map[string]bool{}}
+	p := &player{now: start, objects: map[string]*corev1.Pod{}, index: services.NewIndex(0), stages: map[string]StageName{}, moves: map[string]bool{}}
 	p.Machine = New(rules, p, start, engine.Deadlines{Step: start.Add(120 * sec), Hard: start.Add(120 * sec)})
 	for service, names := range s.services {
 		for _, name := range names {

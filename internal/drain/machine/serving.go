@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -247,9 +246,9 @@ func (m *Machine) startSettling(p *pod) {
 
 func (p *pod) isOut() bool { return !p.Times.Out.IsZero() }
 
-// putBackIn reports whether a state of a pod that was taken out shows it in service again, and is not just from before that write.
-func (p *pod) putBackIn(object *corev1.Pod) bool {
-	return policy.MayGetTraffic(object) && object.ResourceVersion != p.writes.replacedVersion
+// isPutBack reports whether a pod that was taken out was last seen in service again, and not just from before that write.
+func (p *pod) isPutBack() bool {
+	return p.running.mayGetTraffic && p.running.resourceVersion != p.writes.replacedVersion
 }
 
 func (*settling) name() StageName { return Settling }
@@ -273,7 +272,7 @@ func (s *settling) decide(m *Machine, p *pod) decision {
 }
 
 func (s *settling) settle(m *Machine, p *pod) decision {
-	putBackByKubelet := p.putBackIn(p.Object)
+	putBackByKubelet := p.isPutBack()
 	settled := s.settledAt(p)
 	switch {
 	case m.neededAgain(p), s.refused && !m.mustForce(p):

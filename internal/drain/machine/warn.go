@@ -21,11 +21,13 @@ type warning struct {
 type warnings struct {
 	writing int
 	until   time.Time
+	// wanted is set once any pod has asked for one.
+	wanted bool
 }
 
 // warnPods warns those that lack the warning, whatever their wave and also if they stay.
 func (m *Machine) warnPods() {
-	if m.node.State.Dead() {
+	if !m.warnings.wanted || m.node.State.Dead() {
 		return
 	}
 	for _, p := range m.byUID {

@@ -39,22 +39,37 @@ func RequestOn(pod *corev1.Pod, run string) (request EvictionRequest, found bool
 	return request, request.Run == run
 }
 
-// Readiness describes whether the pod gets traffic, in words that change whenever that does.
-func Readiness(pod *corev1.Pod) string {
+// Readiness changes whenever a pod starts or stops getting traffic.
+type Readiness struct {
+	onlyContainers bool
+	status         corev1.ConditionStatus
+	// since is in Unix seconds.
+	since int64
+}
+
+// ReadinessOf reads a pod's conditions.
+func ReadinessOf(pod *corev1.Pod) Readiness {
+	if !placement.Ready(pod) && MayGetTraffic(pod) {
+		return Readiness{onlyContainers: true}
+	}
 	ready := Condition(pod, corev1.PodReady)
+	return Readiness{status: ready.Status, since: ready.LastTransitionTime.Unix()}
+}
+
+func (r Readiness) String() string {
 	switch {
-	case MayGetTraffic(pod) && !placement.Ready(pod):
+	case r.onlyContainers:
 		return "only its containers are ready"
-	case ready.Type == "":
+	case r.status == "":
 		return "not started"
 	}
-	return fmt.Sprintf("Ready=%s since %s", ready.Status, ready.LastTransitionTime.UTC().Format(time.RFC3339))
+	return fmt.Sprintf("Ready=%s since %s", r.status, time.Unix(r.since, 0).UTC().Format(time.RFC3339))
 }
 
 // Evictable reports whether the pod is marked as ready for its remover, and has not changed since.
 func Evictable(pod *corev1.Pod) bool {
 	mark, marked := pod.Annotations[EvictableAnnotation]
-	return marked && mark == Readiness(pod)
+	return marked && mark == ReadinessOf(pod).String()
 }
 
 // HoldUntil is when the remover of a pod that it first asked for at the given time is no longer refused.

@@ -31,7 +31,12 @@ func Condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodConditio
 
 // MayGetTraffic reports whether any condition in [RoutedBy] is true.
 func MayGetTraffic(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(RoutedBy, func(kind corev1.PodConditionType) bool { return Condition(pod, kind).Status == corev1.ConditionTrue })
+	for i := range pod.Status.Conditions {
+		if c := &pod.Status.Conditions[i]; c.Status == corev1.ConditionTrue && slices.Contains(RoutedBy, c.Type) {
+			return true
+		}
+	}
+	return false
 }
 
 // SetByDrain reports a condition that is false only because a drain says so.

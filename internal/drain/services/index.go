@@ -56,18 +56,17 @@ type Index struct {
 	byPod map[types.UID][]string
 }
 
-// NewIndex is empty.
-func NewIndex() *Index {
-	return &Index{Leaving: map[types.UID]bool{}, ready: map[string][]Endpoint{}, byPod: map[types.UID][]string{}}
+// NewIndex is empty, and has room for the Services of that many pods.
+func NewIndex(pods int) *Index {
+	return &Index{Leaving: make(map[types.UID]bool, pods), ready: make(map[string][]Endpoint, pods), byPod: make(map[types.UID][]string, 2*pods)}
 }
 
 // Add enters a Service's ready endpoint, unless it has that already.
 func (x *Index) Add(service string, e Endpoint) {
-	if slices.Contains(x.byPod[e.UID], service) {
-		return
+	if names := x.byPod[e.UID]; !slices.Contains(names, service) {
+		x.ready[service] = append(x.ready[service], e)
+		x.byPod[e.UID] = append(names, service)
 	}
-	x.ready[service] = append(x.ready[service], e)
-	x.byPod[e.UID] = append(x.byPod[e.UID], service)
 }
 
 // Remove takes an endpoint out of a Service.
@@ -80,9 +79,10 @@ func (x *Index) removeIf(service string, goes func(types.UID) bool) {
 		if !goes(e.UID) {
 			return false
 		}
-		x.byPod[e.UID] = slices.DeleteFunc(x.byPod[e.UID], func(other string) bool { return other == service })
-		if len(x.byPod[e.UID]) == 0 {
+		if names := x.byPod[e.UID]; len(names) == 1 {
 			delete(x.byPod, e.UID)
+		} else {
+			x.byPod[e.UID] = slices.DeleteFunc(names, func(other string) bool { return other == service })
 		}
 		return true
 	})

@@ -62,7 +62,7 @@ func (w *world) start(d Drain) *machine.Machine {
 			w.prepare(d, p)
 		}
 	}
-	m := machine.New(d.Rules, view{w, d.Warning}, d.Start, d.Deadlines)
+	m := machine.New(d.Rules, &view{w, d.Warning}, d.Start, d.Deadlines)
 	m.Handle(w.now, machine.NodeChanged{Node: d.Node})
 	w.carryOut(d, m.Handle(w.now, machine.PodsListed{Pods: objects, Current: true}))
 	return m
@@ -70,7 +70,7 @@ func (w *world) start(d Drain) *machine.Machine {
 
 func (w *world) prepare(d Drain, p *pod) {
 	first := p.forecast == nil
-	p.forecast = &Pod{Profile: d.Rules.Profile(p.object), Workload: p.workload, Ready: w.snapshot.workloads[p.workload].ready, Timing: p.timing}
+	p.forecast = &Pod{Profile: d.Rules.Profile(p.object), Workload: p.workload, Ready: p.readyAtFirst, Timing: p.timing}
 	p.forecast.Own = d.Rules.Own != nil && d.Rules.Own(p.object)
 	for _, b := range p.budgets {
 		p.forecast.Budgets = append(p.forecast.Budgets, b.original)
@@ -172,7 +172,7 @@ type view struct {
 
 var exact = machine.List{Listed: true, Exact: true}
 
-func (v view) Services(pod *corev1.Pod, since, now time.Time) machine.Services {
+func (v *view) Services(pod *corev1.Pod, since, now time.Time) machine.Services {
 	seen := machine.Services{Endpoints: exact, Routing: exact}
 	if index := v.indexes[pod.Namespace]; index != nil {
 		seen.Membership = index.Membership(pod, since, now)
@@ -180,16 +180,16 @@ func (v view) Services(pod *corev1.Pod, since, now time.Time) machine.Services {
 	return seen
 }
 
-func (v view) Down(service types.NamespacedName, except func(services.Endpoint) bool) bool {
+func (v *view) Down(service types.NamespacedName, except func(services.Endpoint) bool) bool {
 	return v.indexes[service.Namespace].Down(service.Name, except)
 }
 
-func (v view) Budgets(pod *corev1.Pod) (budgets.Advice, machine.List) {
+func (v *view) Budgets(pod *corev1.Pod) (budgets.Advice, machine.List) {
 	return v.byUID[pod.UID].advice(), exact
 }
 
-func (v view) Extensions() (services.Extensions, machine.List) { return v.snapshot.Extensions, exact }
-func (v view) Balancers() (services.Balancers, machine.List)   { return v.snapshot.Balancers, exact }
-func (v view) Warning() policy.Warning                         { return v.warning }
-func (view) EvictionsHang(*corev1.Pod) bool                    { return false }
-func (view) QueueFits(time.Time, int, time.Duration) bool      { return true }
+func (v *view) Extensions() (services.Extensions, machine.List) { return v.snapshot.Extensions, exact }
+func (v *view) Balancers() (services.Balancers, machine.List)   { return v.snapshot.Balancers, exact }
+func (v *view) Warning() policy.Warning                         { return v.warning }
+func (*view) EvictionsHang(*corev1.Pod) bool                    { return false }
+func (*view) QueueFits(time.Time, int, time.Duration) bool      { return true }

@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/drain/policy"
@@ -135,7 +134,7 @@ func (f *Forecast) SelectsOnly(w kube.Workload, selector labels.Selector) bool {
 // LosesBalancer reports whether the node would stay in a load balancer that is in front of one of the pod's Services.
 func (f *Forecast) LosesBalancer(p *Pod) bool {
 	return slices.Contains(f.Expected.Drain.Harm, result.StayedInBalancers) && slices.ContainsFunc(p.Services, func(name string) bool {
-		return f.snapshot.routing[types.NamespacedName{Namespace: p.Object.Namespace, Name: name}].ThroughAnyNode
+		return f.snapshot.routing[p.Object.Namespace][name].ThroughAnyNode
 	})
 }
 
@@ -175,5 +174,8 @@ func (f *Forecast) play(timing func(kube.Workload, *corev1.Pod) Timing, kubeletW
 	}
 	w.loseNode(f.drains[len(f.drains)-1])
 	out.Down = w.down
+	for _, p := range w.pods {
+		p.restore()
+	}
 	return out
 }

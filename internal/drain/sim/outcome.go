@@ -36,7 +36,7 @@ func Names(workloads []kube.Workload) []string {
 // Pod is what a drain does to one pod.
 type Pod struct {
 	// Pod has the object as the snapshot does.
-	result.Pod
+	*result.Pod
 	Profile  policy.Profile
 	Workload kube.Workload
 	// Ready counts the workload's ready pods, on any node.
@@ -80,8 +80,7 @@ func (o *Outcome) add(w *world, d Drain, played *result.Drain) {
 	o.Pods = make([]*Pod, len(played.Pods))
 	for i, seen := range played.Pods {
 		p := w.byUID[seen.Object.UID]
-		p.forecast.Pod = *seen
-		p.forecast.Object = p.original
+		p.forecast.Pod = seen
 		o.Pods[i] = p.forecast
 	}
 	o.Drain = played

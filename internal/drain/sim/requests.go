@@ -21,7 +21,7 @@ var (
 	evicted  = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: policy.ByEvictionAPI}}
 )
 
-// serve answers a request at once. The pod's object changes only after the machine has the reply, as it does with a watch.
+// serve answers a request at once. The machine hears of the pod's change only after the reply, as it does with a watch.
 func (w *world) serve(d Drain, r machine.Request) {
 	p := w.byUID[r.Pod.UID]
 	reply := w.reply(d, p, r)
@@ -29,12 +29,11 @@ func (w *world) serve(d Drain, r machine.Request) {
 	if !reply.Accepted || r.Op == machine.Surge {
 		return
 	}
-	p.object = new(*p.object)
 	switch r.Op {
 	case machine.TakeOut:
 		w.takeOut(p)
 	case machine.PutBack:
-		p.object.Status.Conditions = p.original.Status.Conditions
+		p.object.Status.Conditions = p.original.conditions
 		w.setInService(p, true)
 	case machine.Evict, machine.MarkEvictable:
 		// A remover evicts a pod as soon as it may.
@@ -76,11 +75,7 @@ func (w *world) replacementComing(p *pod, name string) bool {
 }
 
 func (p *pod) advice() budgets.Advice {
-	covering := make([]*budgets.Budget, len(p.budgets))
-	for i, b := range p.budgets {
-		covering[i] = &b.Budget
-	}
-	return budgets.Advise(covering, p.object, func(*budgets.Budget) int { return 0 })
+	return budgets.Advise(p.covering, p.object, func(*budgets.Budget) int { return 0 })
 }
 
 func (p *pod) budgetsAllow(op machine.Op) bool {
@@ -107,8 +102,7 @@ func (w *world) takeOut(p *pod) {
 	}
 	w.at(next, func() {
 		if policy.TakenOut(p.object) {
-			p.object = new(*p.object)
-			p.object.Status.Conditions = p.original.Status.Conditions
+			p.object.Status.Conditions = p.original.conditions
 			w.setEndpoint(p, true)
 			w.changed(p)
 		}
@@ -138,7 +132,6 @@ func (w *world) complete(p *pod) {
 	}
 	w.at(p.timing.Completes, func() {
 		if p.object.DeletionTimestamp == nil {
-			p.object = new(*p.object)
 			p.object.Status.Phase = corev1.PodSucceeded
 			w.setInService(p, false)
 			w.changed(p)

@@ -1,16 +1,17 @@
 package sim
 
 import (
+	"hash/maphash"
 	"slices"
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/internal/drain/budgets"
@@ -27,23 +28,26 @@ type Snapshot struct {
 	// Incomplete is why it may lack Services.
 	Incomplete error
 
-	// pods are by node. They are encoded, which takes a fifth of the memory.
-	pods      map[string][][]byte
+	// pods are by node. They are encoded, each after its length, which takes a fifth of the memory.
+	pods      map[string][]byte
 	workloads map[kube.Workload]workload
 	// inNamespace has the keys of those.
 	inNamespace map[string][]kube.Workload
 	// unready has each namespace's pods that are starting or stopping.
 	unready map[string][]*corev1.Pod
-	budgets budgetIndex
+	// budgets are by namespace.
+	budgets map[string]budgetIndex
 	// jobs has how long the pods of each series take.
 	jobs map[kube.Workload]time.Duration
-	// selectors are by namespace.
+	// selectors and routing are by namespace.
 	selectors map[string]selectors
-	routing   map[types.NamespacedName]services.Routing
+	routing   map[string]map[string]services.Routing
 	// endpoints has those of each Service that [firstByName] keeps.
 	endpoints map[types.NamespacedName][]services.Endpoint
-	// servicesOf names those of which a pod is a ready endpoint.
-	servicesOf map[types.UID][]string
+	// memberships name those of which a pod is a ready endpoint. Most pods share theirs, and the first is empty.
+	// membershipOf has its index by the hash of a pod's UID, so that the collector has no pointer to follow for each pod.
+	memberships  [][]string
+	membershipOf map[uint64]int
 }
 
 // workload is what a workload's pods on all nodes tell of it.
@@ -60,10 +64,10 @@ type selectors = map[string]map[string]string
 // NewSnapshot is empty.
 func NewSnapshot() *Snapshot {
 	return &Snapshot{
-		pods: map[string][][]byte{}, workloads: map[kube.Workload]workload{}, unready: map[string][]*corev1.Pod{}, budgets: budgetIndex{},
+		pods: map[string][]byte{}, workloads: map[kube.Workload]workload{}, unready: map[string][]*corev1.Pod{}, budgets: map[string]budgetIndex{},
 		inNamespace: map[string][]kube.Workload{},
-		jobs:        map[kube.Workload]time.Duration{}, selectors: map[string]selectors{}, routing: map[types.NamespacedName]services.Routing{},
-		endpoints: map[types.NamespacedName][]services.Endpoint{}, servicesOf: map[types.UID][]string{},
+		jobs:        map[kube.Workload]time.Duration{}, selectors: map[string]selectors{}, routing: map[string]map[string]services.Routing{},
+		endpoints: map[types.NamespacedName][]services.Endpoint{}, memberships: [][]string{nil}, membershipOf: map[uint64]int{},
 	}
 }
 
@@ -76,7 +80,7 @@ func (s *Snapshot) AddPod(pod *corev1.Pod) {
 	}
 	policy.StripForAnyRules(pod)
 	encoded, _ := pod.Marshal() // it was decoded just now
-	s.pods[node] = append(s.pods[node], encoded)
+	s.pods[node] = protowire.AppendBytes(s.pods[node], encoded)
 }
 
 // CountPod is for a pod that matters only as a replica of its workload.
@@ -109,10 +113,11 @@ func serves(pod *corev1.Pod) bool { return placement.Active(pod) && placement.Re
 
 // AddService takes in how a Service is routed, and what it selects.
 func (s *Snapshot) AddService(object *corev1.Service) {
-	s.routing[types.NamespacedName{Namespace: object.Namespace, Name: object.Name}] = services.RoutingOf(object)
 	if s.selectors[object.Namespace] == nil {
 		s.selectors[object.Namespace] = selectors{}
+		s.routing[object.Namespace] = map[string]services.Routing{}
 	}
+	s.routing[object.Namespace][object.Name] = services.RoutingOf(object)
 	s.selectors[object.Namespace][object.Name] = object.Spec.Selector
 	s.Balancers.Add(object)
 }
@@ -121,11 +126,29 @@ func (s *Snapshot) AddService(object *corev1.Service) {
 func (s *Snapshot) AddSlice(slice *discoveryv1.EndpointSlice) {
 	name := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
 	ready := services.ReadyIn(slice)
+	only := s.addMembership([]string{name.Name})
 	for _, e := range ready {
-		s.servicesOf[e.UID] = append(s.servicesOf[e.UID], name.Name)
+		if others := s.servicesOf(e.UID); others == nil {
+			s.membershipOf[hash(e.UID)] = only
+		} else {
+			s.membershipOf[hash(e.UID)] = s.addMembership(append(slices.Clip(others), name.Name))
+		}
 	}
 	s.endpoints[name] = firstByName(append(ready, s.endpoints[name]...))
 }
+
+func (s *Snapshot) addMembership(names []string) (index int) {
+	s.memberships = append(s.memberships, names)
+	return len(s.memberships) - 1
+}
+
+func (s *Snapshot) servicesOf(pod types.UID) []string {
+	return s.memberships[s.membershipOf[hash(pod)]]
+}
+
+var seed = maphash.MakeSeed()
+
+func hash(uid types.UID) uint64 { return maphash.Comparable(seed, uid) }
 
 // firstByName sorts endpoints, and keeps as few as include the first that is not on any given node. A pod needs no other to rely on.
 func firstByName(all []services.Endpoint) []services.Endpoint {
@@ -139,12 +162,17 @@ func firstByName(all []services.Endpoint) []services.Endpoint {
 }
 
 // AddBudget takes in a PodDisruptionBudget.
-func (s *Snapshot) AddBudget(object *policyv1.PodDisruptionBudget) { s.budgets.add(budgets.Of(object)) }
+func (s *Snapshot) AddBudget(object *policyv1.PodDisruptionBudget) {
+	if s.budgets[object.Namespace] == nil {
+		s.budgets[object.Namespace] = budgetIndex{}
+	}
+	s.budgets[object.Namespace].add(budgets.Of(object))
+}
 
 // HasEndpointsOn reports whether any of a node's pods is behind a Service.
 func (s *Snapshot) HasEndpointsOn(node string) bool {
 	for _, pod := range s.podsOn(node) {
-		if len(s.servicesOf[pod.UID]) > 0 {
+		if len(s.servicesOf(pod.UID)) > 0 {
 			return true
 		}
 	}
@@ -165,40 +193,13 @@ func (s *Snapshot) selectsOnly(w kube.Workload, selector labels.Selector) bool {
 	})
 }
 
-func (s *Snapshot) podsOn(node string) []*corev1.Pod {
-	pods := make([]*corev1.Pod, len(s.pods[node]))
-	for i, encoded := range s.pods[node] {
-		pods[i] = &corev1.Pod{}
-		_ = pods[i].Unmarshal(encoded) // AddPod wrote it
+func (s *Snapshot) podsOn(node string) (pods []*corev1.Pod) {
+	for rest := s.pods[node]; len(rest) > 0; {
+		encoded, length := protowire.ConsumeBytes(rest)
+		rest = rest[length:]
+		pod := &corev1.Pod{}
+		_ = pod.Unmarshal(encoded) // AddPod wrote it
+		pods = append(pods, pod)
 	}
 	return pods
-}
-
-// budgetIndex files each budget under its namespace and, if its selector has one, a label that its pods must have.
-type budgetIndex map[budgetKey][]*budgets.Budget
-
-type budgetKey struct{ namespace, label, value string }
-
-// add chooses, of a budget's labels, the one that the fewest budgets share so far.
-func (x budgetIndex) add(b *budgets.Budget) {
-	key := budgetKey{namespace: b.Namespace}
-	requirements, _ := b.Selector.Requirements()
-	for _, r := range requirements {
-		if r.Operator() != selection.Equals {
-			continue
-		}
-		other := budgetKey{b.Namespace, r.Key(), r.ValuesUnsorted()[0]}
-		if key.label == "" || len(x[other]) < len(x[key]) {
-			key = other
-		}
-	}
-	x[key] = append(x[key], b)
-}
-
-func (x budgetIndex) covering(pod *corev1.Pod) []*budgets.Budget {
-	found := budgets.Covering(x[budgetKey{namespace: pod.Namespace}], pod)
-	for label, value := range pod.Labels {
-		found = append(found, budgets.Covering(x[budgetKey{pod.Namespace, label, value}], pod)...)
-	}
-	return found
 }

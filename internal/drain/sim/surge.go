@@ -118,7 +118,7 @@ func (w *world) surge(d Drain, p *pod) machine.Reply {
 	if p.replaced {
 		return machine.Reply{Accepted: true}
 	}
-	if whyNot := d.WhyNoSurge(p.original, w.snapshot.selectors[p.object.Namespace]); whyNot != "" {
+	if whyNot := d.WhyNoSurge(p.object, w.snapshot.selectors[p.object.Namespace]); whyNot != "" {
 		return machine.Reply{WhyNot: whyNot}
 	}
 	w.startReplacement(p)

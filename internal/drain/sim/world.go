@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall-dev/lastcall/internal/drain/budgets"
@@ -43,18 +44,44 @@ type timer struct {
 }
 
 type pod struct {
-	// object is replaced at each change.
-	object, original *corev1.Pod
-	workload         kube.Workload
-	timing           Timing
-	services         []string
-	budgets          []*budget
+	// object is changed in place, and gets its original state back at the end. A copy at each change would be a quarter of all that risk allocates.
+	object   *corev1.Pod
+	original state
+	workload kube.Workload
+	timing   Timing
+	services []string
+	budgets  []*budget
+	// covering has the same budgets, as the machine reads them.
+	covering []*budgets.Budget
+	// readyAtFirst counts its workload's ready pods in the snapshot.
+	readyAtFirst int
 	// serving says that its workload counts it, and healthy that its budgets do.
 	serving, healthy bool
 	// replaced is set once its replacement is started.
 	replaced, gone bool
 	// forecast is of the drain that is being played.
 	forecast *Pod
+}
+
+// state is all that a drain changes of a pod.
+type state struct {
+	version    string
+	deleted    *metav1.Time
+	grace      *int64
+	phase      corev1.PodPhase
+	conditions []corev1.PodCondition
+}
+
+func stateOf(object *corev1.Pod) state {
+	return state{object.ResourceVersion, object.DeletionTimestamp, object.DeletionGracePeriodSeconds, object.Status.Phase, object.Status.Conditions}
+}
+
+func (p *pod) restore() {
+	p.object.ResourceVersion = p.original.version
+	p.object.DeletionTimestamp = p.original.deleted
+	p.object.DeletionGracePeriodSeconds = p.original.grace
+	p.object.Status.Phase = p.original.phase
+	p.object.Status.Conditions = p.original.conditions
 }
 
 // budget is a private copy, whose status follows its pods.
@@ -65,21 +92,30 @@ type budget struct {
 
 func newWorld(s *Snapshot, objects []*corev1.Pod, timing func(kube.Workload, *corev1.Pod) Timing) *world {
 	w := &world{snapshot: s, byUID: make(map[types.UID]*pod, len(objects)), indexes: map[string]*services.Index{}, ready: make(map[kube.Workload]int, len(objects))}
-	copies := map[*budgets.Budget]*budget{}
-	for _, original := range objects {
-		p := &pod{object: original, original: original, workload: kube.WorkloadOf(original), services: s.servicesOf[original.UID], serving: serves(original)}
-		p.timing = timing(p.workload, original)
+	copies, behindServices := map[*budgets.Budget]*budget{}, map[string]int{}
+	for _, object := range objects {
+		p := &pod{object: object, original: stateOf(object), workload: kube.WorkloadOf(object), services: s.servicesOf(object.UID), serving: serves(object)}
+		p.timing = timing(p.workload, object)
 		p.healthy = p.serving
-		for _, b := range s.budgets.covering(original) {
+		for _, b := range s.budgets[object.Namespace].covering(object) {
 			if copies[b] == nil {
 				copies[b] = &budget{*b, b}
 			}
 			p.budgets = append(p.budgets, copies[b])
-			p.healthy = p.healthy && b.Debited[original.Name].IsZero()
+			p.covering = append(p.covering, &copies[b].Budget)
+			p.healthy = p.healthy && b.Debited[object.Name].IsZero()
 		}
-		w.ready[p.workload] = s.workloads[p.workload].ready
+		if len(p.services) > 0 {
+			behindServices[object.Namespace]++
+		}
+		p.readyAtFirst = s.workloads[p.workload].ready
+		w.ready[p.workload] = p.readyAtFirst
 		w.pods = append(w.pods, p)
-		w.byUID[original.UID] = p
+		w.byUID[object.UID] = p
+	}
+	for namespace, pods := range behindServices {
+		w.indexes[namespace] = services.NewIndex(pods)
+		w.indexes[namespace].Routing = s.routing[namespace]
 	}
 	for _, p := range w.pods {
 		for _, name := range p.services {
@@ -90,18 +126,11 @@ func newWorld(s *Snapshot, objects []*corev1.Pod, timing func(kube.Workload, *co
 	return w
 }
 
-// addService enters how a Service is routed, and its first endpoint on another node.
+// addService enters a Service's first endpoint on another node.
 func (w *world) addService(name types.NamespacedName) {
-	index := w.indexes[name.Namespace]
-	if index == nil {
-		index = services.NewIndex()
-		index.Routing = map[string]services.Routing{}
-		w.indexes[name.Namespace] = index
-	}
-	index.Routing[name.Name] = w.snapshot.routing[name]
 	for _, e := range w.snapshot.endpoints[name] {
 		if w.byUID[e.UID] == nil {
-			index.Add(name.Name, e)
+			w.indexes[name.Namespace].Add(name.Name, e)
 			return
 		}
 	}
