@@ -137,9 +137,7 @@ type Services struct {
 
 // applyTo has the rest of the drain's time divided afresh.
 func (e DeadlinesMoved) applyTo(m *Machine) {
-	if m.waves.schedule.SetDeadlines(e.Deadlines, m.rules) {
-		m.waves.schedule.Origin = m.now
-	}
+	m.waves.schedule.SetDeadlines(e.Deadlines, m.rules, m.now)
 }
 
 func (e WatchFailed) applyTo(m *Machine) { m.result.WatchError = e.Err }

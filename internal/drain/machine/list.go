@@ -55,7 +55,7 @@ func (e PodsListed) applyTo(m *Machine) {
 	// After a long crash or outage, what time is left is divided afresh, so that the waves keep their order.
 	missedItsWave := func(p *pod) bool { return p.Pending() && m.waves.schedule.Missed(p.profile.Wave, m.now) }
 	if slices.ContainsFunc(m.pods, missedItsWave) {
-		m.waves.schedule.Origin = m.now
+		m.waves.schedule.DivideFrom(m.now)
 	}
 }
 

@@ -51,7 +51,7 @@ func New(rules *policy.Rules, view View, started time.Time, deadlines engine.Dea
 		m.result.Waves = append(m.result.Waves, wave.Name)
 	}
 	m.waves = waves{schedule: policy.NewSchedule(started, len(rules.Waves)), opened: []time.Time{started}}
-	m.waves.schedule.SetDeadlines(deadlines, rules)
+	m.waves.schedule.SetDeadlines(deadlines, rules, started)
 	return m
 }
 
