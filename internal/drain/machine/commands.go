@@ -160,11 +160,11 @@ type Request struct {
 	// Grace is for an eviction. Unchanged makes that fail if the kubelet has put the pod back meanwhile.
 	Grace     time.Duration
 	Unchanged bool
+	// Unmark makes a PutBack take a remover's marks off too, and hand the pod back to its ReplicaSet.
+	Unmark bool
 	// Again says that a TakeOut is for a pod that its kubelet has put back. Then is what will follow it.
 	Again bool
 	Then  Op
-	// Unmark makes a PutBack take a remover's marks off too, and hand the pod back to its ReplicaSet.
-	Unmark bool
 }
 
 func (WatchServices) command()   {}

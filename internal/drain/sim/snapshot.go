@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protowire"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -28,8 +27,8 @@ type Snapshot struct {
 	// Incomplete is why it may lack Services.
 	Incomplete error
 
-	// pods are by node. They are encoded, each after its length, which takes a fifth of the memory.
-	pods      map[string][]byte
+	// pods are by node. They are encoded, which takes a fifth of the memory.
+	pods      map[string][][]byte
 	workloads map[kube.Workload]workload
 	// inNamespace has the keys of those.
 	inNamespace map[string][]kube.Workload
@@ -64,7 +63,7 @@ type selectors = map[string]map[string]string
 // NewSnapshot is empty.
 func NewSnapshot() *Snapshot {
 	return &Snapshot{
-		pods: map[string][]byte{}, workloads: map[kube.Workload]workload{}, unready: map[string][]*corev1.Pod{}, budgets: map[string]budgetIndex{},
+		pods: map[string][][]byte{}, workloads: map[kube.Workload]workload{}, unready: map[string][]*corev1.Pod{}, budgets: map[string]budgetIndex{},
 		inNamespace: map[string][]kube.Workload{},
 		jobs:        map[kube.Workload]time.Duration{}, selectors: map[string]selectors{}, routing: map[string]map[string]services.Routing{},
 		endpoints: map[types.NamespacedName][]services.Endpoint{}, memberships: [][]string{nil}, membershipOf: map[uint64]int{},
@@ -80,7 +79,7 @@ func (s *Snapshot) AddPod(pod *corev1.Pod) {
 	}
 	policy.StripForAnyRules(pod)
 	encoded, _ := pod.Marshal() // it was decoded just now
-	s.pods[node] = protowire.AppendBytes(s.pods[node], encoded)
+	s.pods[node] = append(s.pods[node], encoded)
 }
 
 // CountPod is for a pod that matters only as a replica of its workload.
@@ -193,13 +192,11 @@ func (s *Snapshot) selectsOnly(w kube.Workload, selector labels.Selector) bool {
 	})
 }
 
-func (s *Snapshot) podsOn(node string) (pods []*corev1.Pod) {
-	for rest := s.pods[node]; len(rest) > 0; {
-		encoded, length := protowire.ConsumeBytes(rest)
-		rest = rest[length:]
-		pod := &corev1.Pod{}
-		_ = pod.Unmarshal(encoded) // AddPod wrote it
-		pods = append(pods, pod)
+func (s *Snapshot) podsOn(node string) []*corev1.Pod {
+	pods := make([]*corev1.Pod, len(s.pods[node]))
+	for i, encoded := range s.pods[node] {
+		pods[i] = &corev1.Pod{}
+		_ = pods[i].Unmarshal(encoded) // AddPod wrote it
 	}
 	return pods
 }

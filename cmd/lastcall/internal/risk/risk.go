@@ -110,9 +110,16 @@ func Assess(ctx context.Context, app *cli.App, found []*handlers.Handler, reques
 		return nil, err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(8)
-	for _, node := range nodes {
-		group.Go(func() error { return cmp.Or(ctx.Err(), a.assess(ctx, node)) })
+	const workers = 8
+	for first := range workers {
+		group.Go(func() error {
+			for i := first; i < len(nodes); i += workers {
+				if err := cmp.Or(ctx.Err(), a.assess(ctx, nodes[i])); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err

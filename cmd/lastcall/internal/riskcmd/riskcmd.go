@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -21,6 +23,9 @@ import (
 	"github.com/lastcall-dev/lastcall/internal/drain/sim"
 	"github.com/lastcall-dev/lastcall/internal/humanize"
 )
+
+// gcPercent trades memory for time, since each forecast leaves garbage and each collection goes through the whole cluster.
+const gcPercent = 130
 
 // Command returns the risk command.
 func Command(app *cli.App) *cobra.Command {
@@ -51,6 +56,9 @@ configuration that is installed, or else the shipped defaults. The exit status i
 		return err
 	})
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if os.Getenv("GOGC") == "" {
+			debug.SetGCPercent(gcPercent)
+		}
 		client, namespace, err := cluster.Connect(handlers.ReadOnly)
 		if err != nil {
 			return err
