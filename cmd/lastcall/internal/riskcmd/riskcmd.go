@@ -25,7 +25,7 @@ import (
 )
 
 // gcPercent trades memory for time, since each forecast leaves garbage and each collection goes through the whole cluster.
-const gcPercent = 130
+const gcPercent = 140
 
 // Command returns the risk command.
 func Command(app *cli.App) *cobra.Command {
