@@ -19,7 +19,7 @@ func (t *task) attempts() (outputs json.RawMessage, err error) {
 	if cause := context.Cause(t.ctx); cause != nil && !errors.Is(cause, ErrTimeout) {
 		return nil, cause
 	}
-	call := Call{Step: t.step.Name, IdempotencyKey: t.key(), Started: t.record().Started, Runner: t, Redact: t.hide.Text, secrets: &t.hide, task: t, EachPod: t.step.EachPod}
+	call := Call{Step: t.step.Name, IdempotencyKey: t.key(), Started: t.record().Started, Runner: t, secrets: &t.hide, task: t, EachPod: t.step.EachPod}
 	e.unlocked(func() {
 		err = retry(t.ctx, t.step.Retries, func(attempt int) error {
 			if t.lacksNode() {

@@ -31,12 +31,10 @@ type Call struct {
 	Runner Runner
 	// EachPod has the steps that the settings name, for [Call.TakeFor].
 	EachPod []Step
-	// Redact, if set, is what [Call.Hide] does.
-	Redact func(text string) string
 
 	// task is nil unless the call is part of a live run in this process.
 	task *task
-	// secrets are those that Log and Redact hide. It is nil if the engine did not make the call.
+	// secrets are those that Log and [Call.Hide] hide. It is nil until there is one, if the engine did not make the call.
 	secrets *redact.Secrets
 }
 
@@ -113,17 +111,18 @@ func (c *Call) Recall(state any) bool {
 // Hide takes the step's secrets out of a text. The run does that for logs,
 // errors, progress and outputs, but it never sees a span that the step starts.
 func (c *Call) Hide(text string) string {
-	if c.Redact == nil {
+	if c.secrets == nil {
 		return text
 	}
-	return c.Redact(text)
+	return c.secrets.Text(text)
 }
 
 // KeepSecret has the run hide more values, for an action that knows its secret settings only once it runs.
 func (c *Call) KeepSecret(values ...string) {
-	if c.secrets != nil {
-		c.secrets.Add(values...)
+	if c.secrets == nil {
+		c.secrets = &redact.Secrets{}
 	}
+	c.secrets.Add(values...)
 }
 
 // NeedsUndo has a [SeldomUndone] step undone if the machine stays. Call it before the change.

@@ -81,7 +81,7 @@ func (s *StepPreview) ask(ctx context.Context, scope Scope, w window, limits ste
 	var hide redact.Secrets
 	call := func(step *Step, until time.Time) *Call {
 		runner := fixedRunner{scope: scope, deadlines: Deadlines{Step: until, Hard: w.hard}}
-		return &Call{Scope: scope, Step: step.Name, IdempotencyKey: scope.Run.ID, Attempt: 1, Started: clock, Log: slog.New(slog.DiscardHandler), Runner: runner, Redact: hide.Text, secrets: &hide, EachPod: step.EachPod}
+		return &Call{Scope: scope, Step: step.Name, IdempotencyKey: scope.Run.ID, Attempt: 1, Started: clock, Log: slog.New(slog.DiscardHandler), Runner: runner, secrets: &hide, EachPod: step.EachPod}
 	}
 	if w.leavesTime(limits) {
 		limits.drainNeeds = limits.drain.needs(ctx, call(limits.drain, w.steps), &hide)

@@ -62,7 +62,7 @@ func (t *task) runAheadOfDrain() {
 	if drain == nil || drain.Action.Ahead == nil || t.step.Action.Traits.Has(EditsNode) || e.options.DryRun {
 		return
 	}
-	call := &Call{Scope: t.scope(), Step: drain.Name, Attempt: 1, Started: time.Now(), Log: t.hide.Logger(t.run.log.With("step", drain.Name)), Runner: t, Redact: t.hide.Text, secrets: &t.hide, task: t}
+	call := &Call{Scope: t.scope(), Step: drain.Name, Attempt: 1, Started: time.Now(), Log: t.hide.Logger(t.run.log.With("step", drain.Name)), Runner: t, secrets: &t.hide, task: t}
 	e.work.Go(func() {
 		why, err := drain.whySkipped(call.Scope, false)
 		defer survive(&err)

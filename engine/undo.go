@@ -135,7 +135,6 @@ func (m *machine) undoCall(run *RunRecord, of stepLimits, scope Scope, record *S
 		state.state = record.State
 	}
 	call.Runner = state
-	call.Redact = hide.Text
 	call.secrets = hide
 	root := parseTrace(run.Progress.Trace)
 	return func(ctx context.Context) error {

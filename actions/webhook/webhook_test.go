@@ -78,7 +78,7 @@ func call(t *testing.T, with settings) result {
 	ctx, _ := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder)).Tracer("test").Start(t.Context(), "step")
 	step := depstest.NewStep(t, engine.Event{Type: engine.SpotInterruption, InstanceID: "i-1", Description: "said \"go\"\n"},
 		engine.Node{Name: "node-a", Annotations: map[string]string{"private": "note"}})
-	step.Call.Redact = strings.NewReplacer(fromFile, "[hidden]").Replace
+	step.Call.KeepSecret(fromFile)
 	config, _ := json.Marshal(with)
 	action := webhook.New(nil)
 	raw, err := step.Run(ctx, action, string(config))
