@@ -35,18 +35,16 @@ func newReporter(j Job) *reporter {
 	return &reporter{Job: j, spans: map[types.UID]trace.Span{}, said: map[string]int{}}
 }
 
-// progress returns when it has a line to give that it holds back now.
+// progress returns when to ask again, if it is too soon for another line. Making one goes through all the pods.
 func (r *reporter) progress(d *result.Drain) (again time.Time) {
-	line := d.Progress()
-	if line == r.line {
-		return time.Time{}
-	}
 	if again = r.lineAt.Add(progressEvery); time.Now().Before(again) {
 		return again
 	}
-	r.line = line
-	r.lineAt = time.Now()
-	r.Call.Progress(line)
+	if line := d.Progress(); line != r.line {
+		r.line = line
+		r.lineAt = time.Now()
+		r.Call.Progress(line)
+	}
 	return time.Time{}
 }
 
