@@ -39,8 +39,8 @@ func BenchmarkNode(b *testing.B) {
 		}
 	}
 	rules, _ := policy.Settings{Preparation: policy.Preparation{Settle: 3 * time.Second, KeepServing: 2 * time.Minute}}.Compile()
-	start := time.Now()
-	end := start.Add(110 * time.Second).UTC()
+	start := time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
+	end := start.Add(110 * time.Second)
 	drain := Drain{NodeName: "0", Rules: rules, Start: start, Deadlines: engine.Deadlines{Step: end, Hard: end}}
 	for b.Loop() {
 		f := Forecast{Read: func(context.Context) (*Snapshot, error) { return s, nil }}
