@@ -44,7 +44,7 @@ func BenchmarkNode(b *testing.B) {
 	drain := Drain{NodeName: "0", Rules: rules, Start: start, Deadlines: engine.Deadlines{Step: end, Hard: end}}
 	for b.Loop() {
 		f := Forecast{Read: func(context.Context) (*Snapshot, error) { return s, nil }}
-		if err := f.Add(b.Context(), drain); err != nil || !f.Expected.Pods[0].Forced {
+		if err := f.Add(b.Context(), drain); err != nil || f.Expected.Drain.Outputs().Forced != 10 {
 			b.Fatal(f.Expected.Drain.Outputs(), err)
 		}
 	}
