@@ -109,7 +109,7 @@ func (m *Machine) failed(p *pod, r Request, reply Reply) {
 		}
 	}
 	if reply.Unsure && r.Op == Evict {
-		p.request.unsure = new(r)
+		p.request.unsure = &r
 	}
 	// Neither a failed deletion nor a lost reply lifts the budget that refused the pod.
 	budgetStands := r.Force || reply.Unsure && p.refusedByBudget()
