@@ -43,7 +43,7 @@ fi
 real_time='/test/(controller|e2e)$'
 
 # In Go 1.26, the timers of a synctest bubble share one context of the race detector, which crashes if two threads
-# fire timers at once (golang/go#78156). One thread still finds races, since the detector goes by order, not by overlap.
+# fire timers at once. One thread still finds races, since the detector goes by order, not by overlap.
 # shellcheck disable=SC2086
 if others=$(grep -Ev "$real_time" <<<"$packages"); then
   run -p "${TEST_PACKAGES:-3}" -cpu 1 $others "$@"
