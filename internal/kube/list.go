@@ -25,6 +25,11 @@ func (r Resource[T]) List(ctx context.Context, options metav1.ListOptions) ([]*T
 
 // Each is List for many objects, which are never all in memory. It returns the resource version to watch from.
 func (r Resource[T]) Each(ctx context.Context, options metav1.ListOptions, visit func(*T)) (string, error) {
+	return r.Scan(ctx, options, func(item *T) { visit(new(*item)) })
+}
+
+// Scan is Each for a visitor that may keep an item's fields, but not the item, which the next one overwrites.
+func (r Resource[T]) Scan(ctx context.Context, options metav1.ListOptions, visit func(*T)) (string, error) {
 	if options.Limit == 0 {
 		options.Limit = 250
 	}
@@ -61,6 +66,7 @@ func readPage[T any](body *bufio.Reader, visit func(*T)) (position metav1.ListMe
 	}
 	_, _ = body.Discard(len(prefix)) // it is in the buffer
 	var message bytes.Buffer
+	var item, empty T
 	inList := func(field uint64, value *io.LimitedReader) error {
 		message.Reset()
 		if _, err := io.CopyN(&message, value, value.N); err != nil {
@@ -70,11 +76,11 @@ func readPage[T any](body *bufio.Reader, visit func(*T)) (position metav1.ListMe
 		case metadataField:
 			return position.Unmarshal(message.Bytes())
 		case itemsField:
-			item := new(T)
-			if err := any(item).(interface{ Unmarshal([]byte) error }).Unmarshal(message.Bytes()); err != nil {
+			item = empty
+			if err := any(&item).(interface{ Unmarshal([]byte) error }).Unmarshal(message.Bytes()); err != nil {
 				return err
 			}
-			visit(item)
+			visit(&item)
 		}
 		return nil
 	}

@@ -109,7 +109,7 @@ func readServices(ctx context.Context, client *kube.Client, namespace string, s 
 }
 
 func list[T any](ctx context.Context, what string, resource kube.Resource[T], options metav1.ListOptions, visit func(*T)) error {
-	if _, err := resource.Each(ctx, options, visit); err != nil {
+	if _, err := resource.Scan(ctx, options, visit); err != nil {
 		return fmt.Errorf("listing %s: %w", what, err)
 	}
 	return nil

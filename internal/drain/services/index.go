@@ -27,7 +27,8 @@ type Endpoint struct {
 }
 
 // ReadyIn returns a slice's ready endpoints.
-func ReadyIn(slice *discoveryv1.EndpointSlice) (ready []Endpoint) {
+func ReadyIn(slice *discoveryv1.EndpointSlice) []Endpoint {
+	ready := make([]Endpoint, 0, len(slice.Endpoints))
 	yes, no := true, false
 	for _, e := range slice.Endpoints {
 		// With publishNotReadyAddresses, ready is always true and only the other two tell.

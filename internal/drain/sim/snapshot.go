@@ -21,6 +21,7 @@ import (
 )
 
 // Snapshot is what a forecast reads of a cluster. Each kind of object may be added by a goroutine of its own. After that it does not change.
+// It keeps none of the objects that it is given.
 type Snapshot struct {
 	Extensions services.Extensions
 	Balancers  services.Balancers

@@ -110,21 +110,24 @@ func Assess(ctx context.Context, app *cli.App, found []*handlers.Handler, reques
 		return nil, err
 	}
 	group, ctx := errgroup.WithContext(ctx)
+	// A goroutine for each node would spend its time growing its stack.
 	const workers = 8
-	for first := range workers {
-		group.Go(func() error {
-			for i := first; i < len(nodes); i += workers {
-				if err := cmp.Or(ctx.Err(), a.assess(ctx, nodes[i])); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+	for some := range slices.Chunk(nodes, len(nodes)/workers+1) {
+		group.Go(func() error { return a.assessEach(ctx, some) })
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
 	return a.sorted(), nil
+}
+
+func (a *assessment) assessEach(ctx context.Context, nodes []*corev1.Node) error {
+	for _, node := range nodes {
+		if err := cmp.Or(ctx.Err(), a.assess(ctx, node)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (a *assessment) assess(ctx context.Context, node *corev1.Node) error {
