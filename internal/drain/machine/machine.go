@@ -50,7 +50,7 @@ func New(rules *policy.Rules, view View, started time.Time, deadlines engine.Dea
 	for _, wave := range rules.Waves {
 		m.result.Waves = append(m.result.Waves, wave.Name)
 	}
-	m.waves = waves{schedule: policy.NewSchedule(started, len(rules.Waves)), opened: []time.Time{started}}
+	m.waves.schedule = policy.NewSchedule(started, len(rules.Waves))
 	m.waves.schedule.SetDeadlines(deadlines, rules, started)
 	return m
 }
@@ -244,7 +244,7 @@ func (m *Machine) reached(at time.Time) bool { return !at.IsZero() && !at.After(
 // soonest is the first of the times that are still to come.
 func (m *Machine) soonest(times ...time.Time) (first time.Time) {
 	for _, at := range times {
-		if !at.IsZero() && at.After(m.now) {
+		if at.After(m.now) {
 			first = timeutil.Earlier(first, at)
 		}
 	}

@@ -91,10 +91,8 @@ func (p *pod) done() bool {
 	return is
 }
 
-// deadlines count from the latest wave's start for a pod whose own has not opened.
 func (m *Machine) deadlines(p *pod) policy.Deadlines {
-	opened := m.waves.opened[min(p.profile.Wave, len(m.waves.opened)-1)]
-	d := m.waves.schedule.For(&p.profile, opened)
+	d := m.waves.schedule.For(&p.profile)
 	if m.leftItsWave(p) {
 		return d.WithAllTime()
 	}

@@ -16,8 +16,6 @@ const budgetPatience = time.Minute
 // waves is how far a drain is through them.
 type waves struct {
 	schedule policy.Schedule
-	// opened has the start of each wave that has started.
-	opened []time.Time
 	// firstUnfinished is the earliest wave that still has pods and time.
 	firstUnfinished int
 	// firstOccupied counts the pods that have left their wave too.
@@ -27,7 +25,7 @@ type waves struct {
 // openWaves starts each wave whose forerunners have exited, used up their share, or long waited on budgets. It reports whether anything changed.
 func (m *Machine) openWaves() bool {
 	w := &m.waves
-	opened, firstUnfinished, firstOccupied := len(w.opened), w.firstUnfinished, w.firstOccupied
+	opened, firstUnfinished, firstOccupied := w.schedule.OpenWaves(), w.firstUnfinished, w.firstOccupied
 	w.firstUnfinished = len(m.rules.Waves)
 	w.firstOccupied = len(m.rules.Waves)
 	for _, p := range m.pods {
@@ -39,10 +37,10 @@ func (m *Machine) openWaves() bool {
 			w.firstUnfinished = p.profile.Wave
 		}
 	}
-	for len(w.opened) < len(m.rules.Waves) && !slices.ContainsFunc(m.pods, m.holdsNextWave) {
-		w.opened = append(w.opened, m.nextWaveStart())
+	for w.schedule.OpenWaves() < len(m.rules.Waves) && !slices.ContainsFunc(m.pods, m.holdsNextWave) {
+		w.schedule.OpenWave(m.nextWaveStart())
 	}
-	return len(w.opened) != opened || w.firstUnfinished != firstUnfinished || w.firstOccupied != firstOccupied
+	return w.schedule.OpenWaves() != opened || w.firstUnfinished != firstUnfinished || w.firstOccupied != firstOccupied
 }
 
 // leftItsWave reports a pod that stays late for its own sake. Later waves do not wait for it, and take no time from it.
@@ -50,8 +48,8 @@ func (m *Machine) leftItsWave(p *pod) bool { return p.services.keptLong || m.com
 
 // nextWaveStart is earlier than now for a drain that resumes, which must not start the clock of a running wave again.
 func (m *Machine) nextWaveStart() time.Time {
-	last := len(m.waves.opened) - 1
-	start := m.waves.opened[last]
+	last := m.waves.schedule.OpenWaves() - 1
+	start := m.waves.schedule.WaveStart(last)
 	if !slices.ContainsFunc(m.pods, func(p *pod) bool { return m.waveIsOpen(p) && !p.Fate.Stays() }) {
 		return start
 	}
@@ -63,8 +61,10 @@ func (m *Machine) nextWaveBy() (at time.Time) {
 	if m.waves.firstOccupied == len(m.rules.Waves) {
 		return at
 	}
-	for _, p := range m.pods {
-		at = m.soonest(at, p.outOfPatienceAt())
+	if slices.ContainsFunc(m.pods, func(p *pod) bool { return !m.waveIsOpen(p) }) {
+		for _, p := range m.pods {
+			at = m.soonest(at, p.outOfPatienceAt())
+		}
 	}
 	if m.waves.firstUnfinished < len(m.rules.Waves) {
 		at = m.soonest(at, m.waves.schedule.WaveEnd(m.waves.firstUnfinished))
@@ -87,7 +87,7 @@ func (p *pod) outOfPatienceAt() time.Time {
 	return p.Blocked.Since.Add(budgetPatience)
 }
 
-func (m *Machine) waveIsOpen(p *pod) bool { return p.profile.Wave < len(m.waves.opened) }
+func (m *Machine) waveIsOpen(p *pod) bool { return p.profile.Wave < m.waves.schedule.OpenWaves() }
 
 // unfinished reports whether later waves have reason to wait for the pod.
 func (m *Machine) unfinished(p *pod) bool {

@@ -11,9 +11,9 @@ type Deadlines struct {
 	opened    offset
 }
 
-// For returns the deadlines of a pod whose wave opened at the given time.
-func (s *Schedule) For(p *Profile, opened time.Time) Deadlines {
-	return Deadlines{s, p.Wave, p.Wave, p.Stop, s.offsetOf(opened)}
+// For returns a pod's deadlines. They count from the latest wave's start if its own has not opened.
+func (s *Schedule) For(p *Profile) Deadlines {
+	return Deadlines{s, p.Wave, p.Wave, p.Stop, s.opened[min(p.Wave, len(s.opened)-1)]}
 }
 
 // WithAllTime is for a pod from which later waves take none.

@@ -57,12 +57,23 @@ type Schedule struct {
 	hard time.Time
 	// needs has the time that each wave would like, and zero for one without pods.
 	needs []time.Duration
+	// opened has the start of each wave that has started.
+	opened []offset
 }
 
-// NewSchedule has no deadline and no pods yet.
+// NewSchedule has its first wave open, and no deadline and no pods yet.
 func NewSchedule(origin time.Time, waves int) Schedule {
-	return Schedule{origin: origin, end: never, limit: never, needs: make([]time.Duration, waves)}
+	return Schedule{origin: origin, end: never, limit: never, needs: make([]time.Duration, waves), opened: []offset{0}}
 }
+
+// OpenWave starts the next wave.
+func (s *Schedule) OpenWave(at time.Time) { s.opened = append(s.opened, s.offsetOf(at)) }
+
+// OpenWaves counts those that have started.
+func (s *Schedule) OpenWaves() int { return len(s.opened) }
+
+// WaveStart is for a wave that has started.
+func (s *Schedule) WaveStart(wave int) time.Time { return s.timeOf(s.opened[wave]) }
 
 // TimeUp is the earlier of a step's deadlines.
 func TimeUp(d engine.Deadlines) time.Time { return timeutil.Earlier(d.Step, d.Hard) }
@@ -86,6 +97,9 @@ func (s *Schedule) SetDeadlines(d engine.Deadlines, r *Rules, from time.Time) {
 
 // DivideFrom shares out afresh what is left at the given time.
 func (s *Schedule) DivideFrom(origin time.Time) {
+	for wave := range s.opened {
+		s.opened[wave] -= s.offsetOf(origin)
+	}
 	s.origin = origin
 	s.end = s.offsetOf(s.End)
 	s.limit = s.offsetOf(s.limitAt)

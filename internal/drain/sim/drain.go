@@ -22,9 +22,9 @@ func (w *world) drain(d Drain) *result.Drain {
 	m, end := w.start(d), policy.TimeUp(d.Deadlines)
 	for {
 		commands, wake := m.Advance(w.now)
-		w.carryOut(d, commands)
+		w.carryOut(commands)
 		if len(w.events) > 0 {
-			w.deliver(d, m)
+			w.deliver(m)
 			continue
 		}
 		if m.Done() {
@@ -38,7 +38,7 @@ func (w *world) drain(d Drain) *result.Drain {
 			break
 		}
 		w.pass(timeutil.Later(wake, w.now))
-		w.deliver(d, m)
+		w.deliver(m)
 		if wake.Equal(end) {
 			break
 		}
@@ -47,49 +47,50 @@ func (w *world) drain(d Drain) *result.Drain {
 	if !m.Done() {
 		cause = engine.ErrTimeout
 	}
-	w.carryOut(d, m.Stop(w.now, cause))
+	w.carryOut(m.Stop(w.now, cause))
 	return m.Result()
 }
 
 // start returns a machine that has seen the node's pods.
 func (w *world) start(d Drain) *machine.Machine {
+	w.playing = d
 	w.now = d.Start
 	w.events = nil
 	objects := make([]*corev1.Pod, 0, len(w.pods))
 	for _, p := range w.pods {
 		if !p.gone {
 			objects = append(objects, p.object)
-			w.prepare(d, p)
+			w.prepare(p)
 		}
 	}
-	m := machine.New(d.Rules, &view{w, d.Warning}, d.Start, d.Deadlines)
+	m := machine.New(d.Rules, view{w}, d.Start, d.Deadlines)
 	m.Handle(w.now, machine.NodeChanged{Node: d.Node})
-	w.carryOut(d, m.Handle(w.now, machine.PodsListed{Pods: objects, Current: true}))
+	w.carryOut(m.Handle(w.now, machine.PodsListed{Pods: objects, Current: true}))
 	return m
 }
 
-func (w *world) prepare(d Drain, p *pod) {
-	first := p.forecast == nil
-	p.forecast = &Pod{Profile: d.Rules.Profile(p.object), Workload: p.workload, Ready: p.readyAtFirst, Timing: p.timing}
-	p.forecast.Own = d.Rules.Own != nil && d.Rules.Own(p.object)
+func (w *world) prepare(p *pod) {
+	rules, first := w.playing.Rules, p.forecast == nil
+	p.forecast = &Pod{Profile: rules.Profile(p.object), Workload: p.workload, Ready: p.replicas.readyAtFirst, Timing: p.timing}
+	p.forecast.Own = rules.Own != nil && rules.Own(p.object)
 	for _, b := range p.budgets {
 		p.forecast.Budgets = append(p.forecast.Budgets, b.original)
 	}
 	if deleted := p.object.DeletionTimestamp; first && deleted != nil {
-		w.exit(d, p, deleted.Time)
+		w.exit(p, deleted.Time)
 	} else if first {
 		w.complete(p)
 	}
 }
 
-func (w *world) deliver(d Drain, m *machine.Machine) {
+func (w *world) deliver(m *machine.Machine) {
 	for i := 0; i < len(w.events); i++ {
-		w.carryOut(d, m.Handle(w.now, w.events[i]))
+		w.carryOut(m.Handle(w.now, w.events[i]))
 	}
 	w.events = w.events[:0]
 }
 
-func (w *world) carryOut(d Drain, commands []machine.Command) {
+func (w *world) carryOut(commands []machine.Command) {
 	for _, command := range commands {
 		switch c := command.(type) {
 		case machine.SetLeaving:
@@ -97,19 +98,19 @@ func (w *world) carryOut(d Drain, commands []machine.Command) {
 		case machine.Queue:
 			w.tell(machine.Turn{UID: c.Pod.UID})
 		case machine.Send:
-			w.serve(d, c.Request)
+			w.serve(c.Request)
 		case machine.LeaveBalancers:
 			// Each node is judged as if it alone were lost.
-			w.tell(machine.BalancersAnswered{Left: true, Labelled: !d.Node.OutOfBalancers})
+			w.tell(machine.BalancersAnswered{Left: true, Labelled: !w.playing.Node.OutOfBalancers})
 		case machine.ReadHistory:
 			w.tell(w.stopTimes())
 		case machine.Warn:
 			w.byUID[c.Pod.UID].forecast.Warned = true
 			w.tell(machine.Warned{})
 		case machine.TakeSteps:
-			w.takeSteps(d, c)
+			w.takeSteps(c)
 		case machine.Entered:
-			w.entered(d, w.byUID[c.Pod.Object.UID], c.Stage)
+			w.entered(w.byUID[c.Pod.Object.UID], c.Stage)
 		case machine.Report:
 			w.note(c)
 		}
@@ -124,7 +125,7 @@ func (w *world) stopTimes() machine.HistoryRead {
 	return stops
 }
 
-func (w *world) entered(d Drain, p *pod, stage machine.StageName) {
+func (w *world) entered(p *pod, stage machine.StageName) {
 	switch stage {
 	case machine.Outlasting:
 		p.forecast.Outlasts = true
@@ -135,7 +136,7 @@ func (w *world) entered(d Drain, p *pod, stage machine.StageName) {
 	case machine.Unrequested:
 		// A remover asks for every pod at once, and never gives up.
 		const never = 365 * 24 * time.Hour
-		w.tell(machine.EvictionRequested{UID: p.object.UID, Since: w.now, Last: w.now.Add(never), Until: d.Rules.HoldUntil(p.object, w.now, nil)})
+		w.tell(machine.EvictionRequested{UID: p.object.UID, Since: w.now, Last: w.now.Add(never), Until: w.playing.Rules.HoldUntil(p.object, w.now, nil)})
 	}
 }
 
@@ -149,13 +150,13 @@ func (w *world) note(r machine.Report) {
 	}
 }
 
-func (w *world) takeSteps(d Drain, c machine.TakeSteps) {
+func (w *world) takeSteps(c machine.TakeSteps) {
 	p := w.byUID[c.Pod.UID]
 	steps, takes := Steps{Steps: c.Steps, Start: w.now, Deadline: c.Deadline}, p.timing.Steps
 	if takes == 0 {
 		seen := placement.PodOf(c.Pod)
 		seen.Deadline = c.Deadline
-		steps.Plans = d.PlanSteps(seen, c.Steps, w.now)
+		steps.Plans = w.playing.PlanSteps(seen, c.Steps, w.now)
 	}
 	for _, plan := range steps.Plans {
 		takes = max(takes, plan.Starts+plan.Gets)
@@ -165,14 +166,11 @@ func (w *world) takeSteps(d Drain, c machine.TakeSteps) {
 }
 
 // view is a [machine.View] whose watches have their lists from the start, and whose queues are empty.
-type view struct {
-	*world
-	warning policy.Warning
-}
+type view struct{ *world }
 
 var exact = machine.List{Listed: true, Exact: true}
 
-func (v *view) Services(pod *corev1.Pod, since, now time.Time) machine.Services {
+func (v view) Services(pod *corev1.Pod, since, now time.Time) machine.Services {
 	seen := machine.Services{Endpoints: exact, Routing: exact}
 	if index := v.indexes[pod.Namespace]; index != nil {
 		seen.Membership = index.Membership(pod, since, now)
@@ -180,16 +178,16 @@ func (v *view) Services(pod *corev1.Pod, since, now time.Time) machine.Services 
 	return seen
 }
 
-func (v *view) Down(service types.NamespacedName, except func(services.Endpoint) bool) bool {
+func (v view) Down(service types.NamespacedName, except func(services.Endpoint) bool) bool {
 	return v.indexes[service.Namespace].Down(service.Name, except)
 }
 
-func (v *view) Budgets(pod *corev1.Pod) (budgets.Advice, machine.List) {
+func (v view) Budgets(pod *corev1.Pod) (budgets.Advice, machine.List) {
 	return v.byUID[pod.UID].advice(), exact
 }
 
-func (v *view) Extensions() (services.Extensions, machine.List) { return v.snapshot.Extensions, exact }
-func (v *view) Balancers() (services.Balancers, machine.List)   { return v.snapshot.Balancers, exact }
-func (v *view) Warning() policy.Warning                         { return v.warning }
-func (*view) EvictionsHang(*corev1.Pod) bool                    { return false }
-func (*view) QueueFits(time.Time, int, time.Duration) bool      { return true }
+func (v view) Extensions() (services.Extensions, machine.List) { return v.snapshot.Extensions, exact }
+func (v view) Balancers() (services.Balancers, machine.List)   { return v.snapshot.Balancers, exact }
+func (v view) Warning() policy.Warning                         { return v.playing.Warning }
+func (view) EvictionsHang(*corev1.Pod) bool                    { return false }
+func (view) QueueFits(time.Time, int, time.Duration) bool      { return true }

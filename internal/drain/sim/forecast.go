@@ -170,9 +170,9 @@ func (f *Forecast) play(timing func(kube.Workload, *corev1.Pod) Timing, kubeletW
 	f.startReplacements(w)
 	out := &Outcome{}
 	for _, d := range f.drains {
-		out.add(w, d, w.drain(d))
+		out.add(w, w.drain(d))
 	}
-	w.loseNode(f.drains[len(f.drains)-1])
+	w.loseNode()
 	out.Down = w.down
 	for _, p := range w.pods {
 		p.restore()

@@ -71,7 +71,7 @@ func (p *Pod) BudgetNeverOpens() bool {
 }
 
 // add takes in a drain that has just been played.
-func (o *Outcome) add(w *world, d Drain, played *result.Drain) {
+func (o *Outcome) add(w *world, played *result.Drain) {
 	for _, p := range o.Pods {
 		if !slices.ContainsFunc(played.Pods, func(other *result.Pod) bool { return other.Object.UID == p.Object.UID && !other.Fate.Stays() }) {
 			o.Earlier = append(o.Earlier, p)
@@ -84,7 +84,7 @@ func (o *Outcome) add(w *world, d Drain, played *result.Drain) {
 		o.Pods[i] = p.forecast
 	}
 	o.Drain = played
-	o.Takes = w.now.Sub(d.Start)
+	o.Takes = w.now.Sub(w.playing.Start)
 	o.DownInDrain = slices.Clone(w.down[len(o.Down):])
 	o.Down = w.down
 	o.WentDown = append(o.WentDown, played.WentDown...)

@@ -22,9 +22,9 @@ var (
 )
 
 // serve answers a request at once. The machine hears of the pod's change only after the reply, as it does with a watch.
-func (w *world) serve(d Drain, r machine.Request) {
+func (w *world) serve(r machine.Request) {
 	p := w.byUID[r.Pod.UID]
-	reply := w.reply(d, p, r)
+	reply := w.reply(p, r)
 	w.tell(machine.Replied{UID: r.Pod.UID, Reply: reply})
 	if !reply.Accepted || r.Op == machine.Surge {
 		return
@@ -37,18 +37,18 @@ func (w *world) serve(d Drain, r machine.Request) {
 		w.setInService(p, true)
 	case machine.Evict, machine.MarkEvictable:
 		// A remover evicts a pod as soon as it may.
-		w.delete(d, p, r.Grace)
+		w.delete(p, r.Grace)
 	}
 	w.changed(p)
 }
 
-func (w *world) reply(d Drain, p *pod, r machine.Request) machine.Reply {
+func (w *world) reply(p *pod, r machine.Request) machine.Reply {
 	awaited := slices.DeleteFunc(slices.Clone(r.LastOf), func(service string) bool { return !w.replacementComing(p, service) })
 	if len(awaited) > 0 {
 		return machine.Reply{Awaited: awaited}
 	}
 	if r.Op == machine.Surge {
-		return w.surge(d, p)
+		return w.surge(p)
 	}
 	if r.Op == machine.PutBack || r.Force || p.budgetsAllow(r.Op) {
 		return machine.Reply{Accepted: true}
@@ -109,7 +109,7 @@ func (w *world) takeOut(p *pod) {
 	})
 }
 
-func (w *world) delete(d Drain, p *pod, grace time.Duration) {
+func (w *world) delete(p *pod, grace time.Duration) {
 	p.object.Status.Conditions = evicted
 	p.object.DeletionTimestamp = &metav1.Time{Time: w.now.Add(grace)}
 	p.object.DeletionGracePeriodSeconds = new(int64(grace / time.Second))
@@ -119,7 +119,7 @@ func (w *world) delete(d Drain, p *pod, grace time.Duration) {
 	if p.timing.Stop > 0 {
 		stops = min(p.timing.Stop, stops+policy.Slack)
 	}
-	w.exit(d, p, w.now.Add(stops))
+	w.exit(p, w.now.Add(stops))
 	if !p.replaced && policy.Replaceable(p.object) {
 		w.startReplacement(p)
 	}
@@ -140,8 +140,8 @@ func (w *world) complete(p *pod) {
 }
 
 // exit has a deleted pod go at the given time, unless its node is dead.
-func (w *world) exit(d Drain, p *pod, at time.Time) {
-	if d.Node.State.Dead() {
+func (w *world) exit(p *pod, at time.Time) {
+	if w.playing.Node.State.Dead() {
 		return
 	}
 	w.at(at, func() {

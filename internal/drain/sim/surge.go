@@ -114,11 +114,11 @@ func askOnce(whyNot func(*corev1.Pod, selectors) string) func(*corev1.Pod, selec
 }
 
 // surge answers a drain's own request for a replacement.
-func (w *world) surge(d Drain, p *pod) machine.Reply {
+func (w *world) surge(p *pod) machine.Reply {
 	if p.replaced {
 		return machine.Reply{Accepted: true}
 	}
-	if whyNot := d.WhyNoSurge(p.object, w.snapshot.selectors[p.object.Namespace]); whyNot != "" {
+	if whyNot := w.playing.WhyNoSurge(p.object, w.snapshot.selectors[p.object.Namespace]); whyNot != "" {
 		return machine.Reply{WhyNot: whyNot}
 	}
 	w.startReplacement(p)

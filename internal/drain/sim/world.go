@@ -19,7 +19,9 @@ import (
 // world is one node's part of the cluster, as its drains change it. This file plays the controllers that follow a pod's readiness.
 type world struct {
 	snapshot *Snapshot
-	now      time.Time
+	// playing is the latest drain to have started.
+	playing Drain
+	now     time.Time
 	// timers are sorted by their time. events are for the machine, now.
 	timers []timer
 	events []machine.Event
@@ -30,9 +32,8 @@ type world struct {
 	byUID map[types.UID]*pod
 	// indexes are by namespace, and have only the Services of the node's pods.
 	indexes map[string]*services.Index
-	// ready counts each workload's ready pods. down has those for which that has been none.
-	ready map[kube.Workload]int
-	down  []kube.Workload
+	// down has the workloads that have been without a ready pod.
+	down []kube.Workload
 }
 
 // thisNode stands for the name of the node that is drained. No Node can have it.
@@ -53,8 +54,8 @@ type pod struct {
 	budgets  []*budget
 	// covering has the same budgets, as the machine reads them.
 	covering []*budgets.Budget
-	// readyAtFirst counts its workload's ready pods in the snapshot.
-	readyAtFirst int
+	// replicas is shared with the other pods of its workload.
+	replicas *replicas
 	// serving says that its workload counts it, and healthy that its budgets do.
 	serving, healthy bool
 	// replaced is set once its replacement is started.
@@ -62,6 +63,9 @@ type pod struct {
 	// forecast is of the drain that is being played.
 	forecast *Pod
 }
+
+// replicas counts a workload's ready pods on all nodes.
+type replicas struct{ readyAtFirst, ready int }
 
 // state is all that a drain changes of a pod.
 type state struct {
@@ -91,8 +95,9 @@ type budget struct {
 }
 
 func newWorld(s *Snapshot, objects []*corev1.Pod, timing func(kube.Workload, *corev1.Pod) Timing) *world {
-	w := &world{snapshot: s, byUID: make(map[types.UID]*pod, len(objects)), indexes: map[string]*services.Index{}, ready: make(map[kube.Workload]int, len(objects))}
+	w := &world{snapshot: s, byUID: make(map[types.UID]*pod, len(objects)), indexes: map[string]*services.Index{}}
 	copies, behindServices := map[*budgets.Budget]*budget{}, map[string]int{}
+	counted := make(map[kube.Workload]*replicas, len(objects))
 	for _, object := range objects {
 		p := &pod{object: object, original: stateOf(object), workload: kube.WorkloadOf(object), services: s.servicesOf(object.UID), serving: serves(object)}
 		p.timing = timing(p.workload, object)
@@ -108,8 +113,11 @@ func newWorld(s *Snapshot, objects []*corev1.Pod, timing func(kube.Workload, *co
 		if len(p.services) > 0 {
 			behindServices[object.Namespace]++
 		}
-		p.readyAtFirst = s.workloads[p.workload].ready
-		w.ready[p.workload] = p.readyAtFirst
+		if p.replicas = counted[p.workload]; p.replicas == nil {
+			ready := s.workloads[p.workload].ready
+			p.replicas = &replicas{ready, ready}
+			counted[p.workload] = p.replicas
+		}
 		w.pods = append(w.pods, p)
 		w.byUID[object.UID] = p
 	}
@@ -184,12 +192,12 @@ func (w *world) setServing(p *pod, serving bool) {
 	}
 	p.serving = serving
 	if serving {
-		w.ready[p.workload]++
+		p.replicas.ready++
 		return
 	}
-	w.ready[p.workload]--
+	p.replicas.ready--
 	endsWithNode := policy.RunsOnce(p.object) || policy.BoundToNode(p.object)
-	if w.ready[p.workload] == 0 && !endsWithNode && !slices.Contains(w.down, p.workload) {
+	if p.replicas.ready == 0 && !endsWithNode && !slices.Contains(w.down, p.workload) {
 		w.down = append(w.down, p.workload)
 	}
 }
@@ -219,7 +227,7 @@ func (b *budget) count(change int) {
 
 // addReplacement has another pod be ready in this one's place, since the given time.
 func (w *world) addReplacement(p *pod, since time.Time) {
-	w.ready[p.workload]++
+	p.replicas.ready++
 	for _, b := range p.budgets {
 		b.count(1)
 	}
@@ -229,8 +237,8 @@ func (w *world) addReplacement(p *pod, since time.Time) {
 }
 
 // loseNode stops the pods that the drains have left, once the replacements that come before the hard deadline are ready.
-func (w *world) loseNode(last Drain) {
-	if hard := last.Deadlines.Hard; !hard.IsZero() {
+func (w *world) loseNode() {
+	if hard := w.playing.Deadlines.Hard; !hard.IsZero() {
 		w.pass(hard)
 	} else if len(w.timers) > 0 {
 		w.pass(w.timers[len(w.timers)-1].at)
