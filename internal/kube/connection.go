@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/client-go/transport"
 
 	"k8s.io/client-go/rest"
 )
@@ -55,11 +54,17 @@ func (c *Client) Now() time.Time {
 	return time.Now().UTC()
 }
 
+// Option changes how a client connects.
+type Option func(*rest.Config)
+
+// ForLargeLists uses HTTP/1.1, which has no frames to copy and to acknowledge. It also has no pings to find a dead connection, so it is not for a daemon.
+func ForLargeLists(config *rest.Config) { config.NextProtos = []string{"http/1.1"} }
+
 // Connect makes a client from the kubeconfig at path, else from KUBECONFIG or
 // ~/.kube/config, else from the pod's service account. A context of "" is the
 // current one. It also returns the namespace that those credentials name.
 // Each request passes through the wrappers.
-func Connect(path, context string, wrappers ...transport.WrapperFunc) (client *Client, namespace string, err error) {
+func Connect(path, context string, options ...Option) (client *Client, namespace string, err error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = path
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})
@@ -73,8 +78,8 @@ func Connect(path, context string, wrappers ...transport.WrapperFunc) (client *C
 	if err != nil {
 		return nil, "", fmt.Errorf("reading the Kubernetes configuration: %w", err)
 	}
-	for _, wrapper := range wrappers {
-		config.Wrap(wrapper)
+	for _, option := range options {
+		option(config)
 	}
 	client, err = New(config)
 	return client, namespace, err

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"k8s.io/client-go/transport"
-
 	"github.com/lastcall-dev/lastcall/internal/kube"
 
 	"github.com/spf13/cobra"
@@ -88,6 +86,6 @@ func ClusterFlags(cmd *cobra.Command) *Cluster {
 }
 
 // Connect makes the client, and returns the namespace that its credentials name.
-func (c *Cluster) Connect(wrappers ...transport.WrapperFunc) (*kube.Client, string, error) {
-	return kube.Connect(c.kubeconfig, c.context, wrappers...)
+func (c *Cluster) Connect(options ...kube.Option) (*kube.Client, string, error) {
+	return kube.Connect(c.kubeconfig, c.context, options...)
 }

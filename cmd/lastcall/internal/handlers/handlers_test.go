@@ -130,7 +130,7 @@ func TestReadOnlyConnectionRefusesToWrite(t *testing.T) {
 	cluster := kubetest.New()
 	cluster.AddNode("a")
 	config := cluster.Config()
-	config.Wrap(ReadOnly)
+	ReadOnly(config)
 	client, err := kube.New(config)
 	if err != nil {
 		t.Fatal(err)

@@ -6,10 +6,14 @@ import (
 	"path"
 	"regexp"
 	"strings"
+
+	"k8s.io/client-go/rest"
 )
 
 // ReadOnly wraps a connection to the API server so that nothing can be changed through it.
-func ReadOnly(next http.RoundTripper) http.RoundTripper { return readOnly{next} }
+func ReadOnly(config *rest.Config) {
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return readOnly{next} })
+}
 
 type readOnly struct{ next http.RoundTripper }
 

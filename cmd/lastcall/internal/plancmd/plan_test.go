@@ -61,7 +61,7 @@ func plan(t *testing.T, pipelines string, o options, fill func(*kubetest.Cluster
 			fill(cluster)
 		}
 		config := cluster.Config()
-		config.Wrap(handlers.ReadOnly)
+		handlers.ReadOnly(config)
 		client, connectErr := kube.New(config)
 		if connectErr != nil {
 			t.Fatal(connectErr)

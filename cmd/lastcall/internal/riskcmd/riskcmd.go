@@ -22,10 +22,11 @@ import (
 	"github.com/lastcall-dev/lastcall/engine"
 	"github.com/lastcall-dev/lastcall/internal/drain/sim"
 	"github.com/lastcall-dev/lastcall/internal/humanize"
+	"github.com/lastcall-dev/lastcall/internal/kube"
 )
 
 // gcPercent trades memory for time, since each forecast leaves garbage and each collection goes through the whole cluster.
-const gcPercent = 140
+const gcPercent = 120
 
 // Command returns the risk command.
 func Command(app *cli.App) *cobra.Command {
@@ -59,7 +60,7 @@ configuration that is installed, or else the shipped defaults. The exit status i
 		if os.Getenv("GOGC") == "" {
 			debug.SetGCPercent(gcPercent)
 		}
-		client, namespace, err := cluster.Connect(handlers.ReadOnly)
+		client, namespace, err := cluster.Connect(handlers.ReadOnly, kube.ForLargeLists)
 		if err != nil {
 			return err
 		}
