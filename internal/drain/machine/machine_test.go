@@ -118,8 +118,7 @@ var scripts = map[string]script{
 		{want: "evict with 30s web"},
 		{at: sec, do: do{refuse("web")}, waits: "default/web blocked by budget default/web", wake: 21 * sec},
 		{at: 5 * sec, do: do{func(p *player) { p.budgetOpen = true }}, want: "evict with 30s web"},
-		{at: 50 * sec, do: do{func(p *player) { p.budgetOpen = false }, refuse("web")}, wake: sec + budgetPatience},
-		{at: 61 * sec, wake: 87 * sec},
+		{at: 50 * sec, do: do{func(p *player) { p.budgetOpen = false }, refuse("web")}, wake: 87 * sec},
 		{at: 87 * sec, want: "force: evict with 30s web"},
 		{at: 88 * sec, do: do{accept("web"), showGone("web")}, want: "web is forced"},
 	}},
@@ -149,6 +148,16 @@ var scripts = map[string]script{
 		{at: sec, do: do{accept("web"), showDeleted("web")}, wake: 90 * sec},
 		{at: 5 * sec, do: do{showGone("web")}, want: "web is evicted; evict with 30s dns"},
 	}},
+	"a system pod waits only so long for a wave that a budget holds": {
+		rules: func(r *policy.Rules) { r.Force = "never" }, pods: pods{readyPod("web"), inKubeSystem(readyPod("storage"))},
+		lines: []line{
+			{want: "evict with 30s web"},
+			{at: sec, do: do{refuse("web")}},
+			{at: 21 * sec, want: "evict with 30s web"},
+			{at: 22 * sec, do: do{refuse("web")}, waits: "wave system waits with 1 pod", wake: sec + budgetPatience},
+			{at: 61 * sec, want: "evict with 30s storage"},
+		},
+	},
 	"a webhook's pod outlasts the others": {pods: pods{readyPod("web"), readyPod("client")}, services: behindService, lines: []line{
 		{do: do{registerWebhook}, want: "evict with 30s client", waits: "default/web serves the API server"},
 		{at: 5 * sec, do: do{accept("client"), showGone("client")}, want: "client is evicted", wake: 6 * sec},

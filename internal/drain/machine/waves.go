@@ -61,7 +61,7 @@ func (m *Machine) nextWaveBy() (at time.Time) {
 	if m.waves.firstOccupied == len(m.rules.Waves) {
 		return at
 	}
-	if slices.ContainsFunc(m.pods, func(p *pod) bool { return !m.waveIsOpen(p) }) {
+	if slices.ContainsFunc(m.pods, func(p *pod) bool { return p.Pending() && !m.waveIsOpen(p) }) {
 		for _, p := range m.pods {
 			at = m.soonest(at, p.outOfPatienceAt())
 		}
