@@ -83,7 +83,7 @@ func (r Resource[T]) Delete(ctx context.Context, name string, options metav1.Del
 
 // Evict asks once for a pod's eviction.
 func (c *Client) Evict(ctx context.Context, namespace, name string, options metav1.DeleteOptions) error {
-	return c.evict(ctx, metav1.ObjectMeta{Namespace: namespace, Name: name}, options, nil)
+	return c.evict(ctx, newEviction(namespace, name, &options))
 }
 
 // OwnEviction is the annotation by which the eviction webhook knows an eviction of lastcall's.
@@ -91,24 +91,29 @@ const OwnEviction = "lastcall.dev/own"
 
 // EvictOwn is Evict for a drain of lastcall's, which its eviction webhook does not hold.
 func (c *Client) EvictOwn(ctx context.Context, namespace, name string, options metav1.DeleteOptions) error {
-	return c.evict(ctx, metav1.ObjectMeta{Namespace: namespace, Name: name, Annotations: map[string]string{OwnEviction: "true"}}, options, nil)
+	eviction := newEviction(namespace, name, &options)
+	eviction.Annotations = map[string]string{OwnEviction: "true"}
+	return c.evict(ctx, eviction)
 }
 
 // EvictDryRun asks for an eviction that goes through admission and changes nothing.
 func (c *Client) EvictDryRun(ctx context.Context, eviction metav1.ObjectMeta) error {
-	return c.evict(ctx, eviction, metav1.DeleteOptions{}, []string{metav1.DryRunAll})
+	return c.evict(ctx, &policyv1.Eviction{ObjectMeta: eviction, DeleteOptions: &metav1.DeleteOptions{}}, metav1.DryRunAll)
 }
 
-func (c *Client) evict(ctx context.Context, pod metav1.ObjectMeta, options metav1.DeleteOptions, dryRun []string) error {
-	namespace, name := pod.Namespace, pod.Name
-	pods, eviction := c.Pods(namespace), &policyv1.Eviction{ObjectMeta: pod, DeleteOptions: &options}
+func newEviction(namespace, name string, options *metav1.DeleteOptions) *policyv1.Eviction {
+	return &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, DeleteOptions: options}
+}
+
+func (c *Client) evict(ctx context.Context, eviction *policyv1.Eviction, dryRun ...string) error {
+	namespace, name := eviction.Namespace, eviction.Name
 	// The path is in the core group, but the body is of the policy group.
 	request := c.groups[policyv1.SchemeGroupVersion].Post().MaxRetries(0).AbsPath("/api/v1").
 		Namespace(namespace).Resource("pods").Name(name).SubResource("eviction").Body(eviction)
 	for _, stage := range dryRun {
 		request.Param("dryRun", stage)
 	}
-	return pods.do(ctx, "evict", name, request, evictTimeout, nil)
+	return c.Pods(namespace).do(ctx, "evict", name, request, evictTimeout, nil)
 }
 
 // Denied reports whether an admission webhook or policy refused a request.

@@ -60,7 +60,7 @@ func selectedBy(ctx context.Context, client *kube.Client, namespace, name string
 	return client.Pods(namespace).List(ctx, fromCache(metav1.ListOptions{LabelSelector: labels.FormatLabels(service.Spec.Selector)}))
 }
 
-func (r request) surge(ctx context.Context) machine.Reply {
+func (r *request) surge(ctx context.Context) machine.Reply {
 	selectors, err := surge.ListSelectors(ctx, r.client, r.Pod.Namespace)
 	if err != nil {
 		return failedWrite(r.Pod.Namespace, err)

@@ -40,9 +40,9 @@ func (r *reporter) progress(d *result.Drain) (again time.Time) {
 	if again = r.lineAt.Add(progressEvery); time.Now().Before(again) {
 		return again
 	}
+	r.lineAt = time.Now()
 	if line := d.Progress(); line != r.line {
 		r.line = line
-		r.lineAt = time.Now()
 		r.Call.Progress(line)
 	}
 	return time.Time{}

@@ -24,26 +24,26 @@ type request struct {
 	// budget is nil unless exactly one covers a pod that is taken out or put back.
 	budget *reservation
 	// writing is set once a TakeOut is past its dry run.
-	writing *atomic.Bool
+	writing atomic.Bool
 }
 
 // unanswered is the reply to a request that is taking too long.
-func (r request) unanswered() machine.Reply {
+func (r *request) unanswered() machine.Reply {
 	if r.writing.Load() || r.Op == machine.Surge {
 		return r.readWrite(machine.ErrNoAnswer)
 	}
 	return r.read(machine.ErrNoAnswer)
 }
 
-func (r request) read(err error) machine.Reply { return readReply(r.Pod.Namespace, err) }
+func (r *request) read(err error) machine.Reply { return readReply(r.Pod.Namespace, err) }
 
-func (r request) readWrite(err error) machine.Reply {
+func (r *request) readWrite(err error) machine.Reply {
 	reply := failedWrite(r.Pod.Namespace, err)
 	reply.MayHaveDebited = reply.Unsure && r.budget != nil
 	return reply
 }
 
-func (r request) perform(ctx context.Context) (reply machine.Reply) {
+func (r *request) perform(ctx context.Context) (reply machine.Reply) {
 	awaited, unknown := Awaited(ctx, r.client, r.Pod, r.LastOf)
 	if len(awaited.Awaited) > 0 {
 		return awaited
@@ -71,7 +71,7 @@ func (r request) perform(ctx context.Context) (reply machine.Reply) {
 	return reply
 }
 
-func (r request) evict(ctx context.Context) error {
+func (r *request) evict(ctx context.Context) error {
 	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(r.Pod.UID))}
 	if r.Grace != policy.OwnGrace(r.Pod) {
 		options.GracePeriodSeconds = new(int64(r.Grace / time.Second))
@@ -86,13 +86,13 @@ func (r request) evict(ctx context.Context) error {
 	return r.client.EvictOwn(ctx, r.Pod.Namespace, r.Pod.Name, options)
 }
 
-func (r request) tryEviction(ctx context.Context) error {
+func (r *request) tryEviction(ctx context.Context) error {
 	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(r.Pod.UID)), DryRun: []string{metav1.DryRunAll}}
 	return r.client.EvictOwn(ctx, r.Pod.Namespace, r.Pod.Name, options)
 }
 
 // markEvictable tries the eviction of a pod that is out of service first, since it would not hear that the remover's is refused.
-func (r request) markEvictable(ctx context.Context) error {
+func (r *request) markEvictable(ctx context.Context) error {
 	if policy.TakenOut(r.Pod) {
 		if err := r.tryEviction(ctx); err != nil {
 			return err
@@ -102,7 +102,7 @@ func (r request) markEvictable(ctx context.Context) error {
 }
 
 // takeOut makes the pod unready, once it is sure that the pod can then be evicted.
-func (r request) takeOut(ctx context.Context) machine.Reply {
+func (r *request) takeOut(ctx context.Context) machine.Reply {
 	checks := !r.Force && !r.checkedAlready()
 	if checks {
 		reply := r.read(r.tryEviction(ctx))
@@ -127,14 +127,14 @@ func (r request) takeOut(ctx context.Context) machine.Reply {
 }
 
 // checkedAlready reports whether an earlier TakeOut's dry run and debit still stand.
-func (r request) checkedAlready() bool {
+func (r *request) checkedAlready() bool {
 	if r.budget == nil {
 		return r.Again
 	}
 	return time.Since(r.budget.debited) <= renewAfter
 }
 
-func (r request) debit(ctx context.Context) machine.Reply {
+func (r *request) debit(ctx context.Context) machine.Reply {
 	err := r.budget.reserve(ctx)
 	if errors.Is(err, errBudgetClosed) {
 		return machine.Reply{Blocker: result.Blocker{Kind: result.ByBudget, Text: "budget " + r.Pod.Namespace + "/" + r.budget.budget}}
@@ -146,7 +146,7 @@ func (r request) debit(ctx context.Context) machine.Reply {
 
 // showWebhooks follows a dry run that a budget refused with a real eviction. Admission comes before the budget, and a
 // webhook such as KubeVirt's starts to move the pod's work only at a real one. A remover sends its own.
-func (r request) showWebhooks(ctx context.Context, refusal machine.Reply) machine.Reply {
+func (r *request) showWebhooks(ctx context.Context, refusal machine.Reply) machine.Reply {
 	if refusal.Blocker.Kind != result.ByBudget || r.Then != machine.Evict {
 		return refusal
 	}
@@ -161,7 +161,7 @@ func (r request) showWebhooks(ctx context.Context, refusal machine.Reply) machin
 }
 
 // putBack reads the pod afresh, since it must not call ready what the kubelet has since found unready.
-func (r request) putBack(ctx context.Context) error {
+func (r *request) putBack(ctx context.Context) error {
 	pod, err := r.client.Pods(r.Pod.Namespace).Get(ctx, r.Pod.Name)
 	switch {
 	case err != nil:

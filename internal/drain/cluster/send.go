@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
@@ -107,8 +106,8 @@ func (d *drain) send(ctx context.Context, asked machine.Request) {
 	})
 }
 
-func (d *drain) requestFor(asked machine.Request) request {
-	r := request{Request: asked, client: d.Deps.Kube, call: d.Call, writing: new(atomic.Bool)}
+func (d *drain) requestFor(asked machine.Request) *request {
+	r := &request{Request: asked, client: d.Deps.Kube, call: d.Call}
 	if asked.Op != machine.TakeOut && asked.Op != machine.PutBack {
 		return r
 	}

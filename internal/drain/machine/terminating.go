@@ -39,11 +39,11 @@ func (m *Machine) followTermination(p *pod) {
 
 // noticeTermination finds a pod that is stopping or gone, whoever did that. A reply that is on its way decides first who gets the credit.
 func (m *Machine) noticeTermination(p *pod) {
-	deleted := p.Object.DeletionTimestamp != nil
-	if p.Fate != "" || p.request.state == sent || !deleted && !p.Exited {
+	if p.Fate != "" || p.request.state == sent {
 		return
 	}
-	switch {
+	switch deleted := p.Object.DeletionTimestamp != nil; {
+	case !deleted && !p.Exited:
 	case !deleted && placement.Finished(p.Object) && !policy.StoppedByShutdown(p.Object):
 		m.startTerminating(p, result.Completed)
 	case p.request.unsure != nil:
