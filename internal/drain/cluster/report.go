@@ -216,18 +216,22 @@ func (r *reporter) cutShort(p *result.Pod) {
 	r.warnNodeOfFirstFew("PodCutShort", message)
 }
 
-// span starts the pod's span if it has none.
+// span starts the pod's span if it has none. Where nothing is recorded, the step's own does as well.
 func (r *reporter) span(ctx context.Context, p *result.Pod) trace.Span {
 	uid := p.Object.UID
-	if r.spans[uid] == nil {
-		tracer := trace.SpanFromContext(ctx).TracerProvider().Tracer("lastcall")
-		_, r.spans[uid] = tracer.Start(ctx, "pod "+placement.Name(p.Object), trace.WithAttributes(
+	if r.spans[uid] != nil {
+		return r.spans[uid]
+	}
+	span := trace.SpanFromContext(ctx)
+	if span.IsRecording() {
+		_, span = span.TracerProvider().Tracer("lastcall").Start(ctx, "pod "+placement.Name(p.Object), trace.WithAttributes(
 			attribute.String("k8s.namespace.name", p.Object.Namespace),
 			attribute.String("k8s.pod.name", p.Object.Name),
 			attribute.String("lastcall.pod.wave", p.Wave),
 		))
 	}
-	return r.spans[uid]
+	r.spans[uid] = span
+	return span
 }
 
 func (r *reporter) count(what string) int {

@@ -148,7 +148,7 @@ func (m *Machine) startOver(p *pod) {
 }
 
 func (m *Machine) markedEvictable(p *pod) {
-	p.hold.mark = p.request.saw.readiness
+	p.hold.mark = p.request.last.saw.readiness
 	p.hold.markedAt = m.now
 	m.succeeded(p)
 }

@@ -21,7 +21,7 @@ var takenOver = result.Blocker{Kind: result.ByError, Text: "an admission webhook
 
 func (e Replied) applyTo(m *Machine) {
 	p := m.byUID[e.UID]
-	r := p.request.last
+	r := &p.request.last.Request
 	p.request.state = idle
 	if r.Op == Surge {
 		m.surgeAnswered(p, e.Reply)
@@ -66,8 +66,8 @@ func (m *Machine) keepServing(p *pod, awaited []string, uncreated bool) {
 	m.enter(p, kept)
 }
 
-func (m *Machine) takenOut(p *pod, r Request) {
-	p.writes.replacedVersion = p.request.saw.resourceVersion
+func (m *Machine) takenOut(p *pod, r *Request) {
+	p.writes.replacedVersion = p.request.last.saw.resourceVersion
 	if !r.Force {
 		m.succeeded(p)
 	}
@@ -86,7 +86,7 @@ func (m *Machine) putBack(p *pod) {
 	if wasOut {
 		m.issue(Report{What: BackInService, Pod: &p.Pod})
 		p.Times.Out = time.Time{}
-		p.writes.replacedVersion = p.request.saw.resourceVersion
+		p.writes.replacedVersion = p.request.last.saw.resourceVersion
 		p.retry.pausedUntil = m.now.Add(watchLag)
 		p.since = time.Time{}
 	}
@@ -97,7 +97,7 @@ func (m *Machine) putBack(p *pod) {
 	}
 }
 
-func (m *Machine) failed(p *pod, r Request, reply Reply) {
+func (m *Machine) failed(p *pod, r *Request, reply Reply) {
 	if reply.Stale && (r.Op == TakeOut || r.Unchanged) {
 		m.pause(p, reply)
 		return
@@ -109,7 +109,7 @@ func (m *Machine) failed(p *pod, r Request, reply Reply) {
 		}
 	}
 	if reply.Unsure && r.Op == Evict {
-		p.request.unsure = &r
+		p.request.unsure = r
 	}
 	// Neither a failed deletion nor a lost reply lifts the budget that refused the pod.
 	budgetStands := r.Force || reply.Unsure && p.refusedByBudget()
@@ -138,12 +138,12 @@ func (m *Machine) pause(p *pod, reply Reply) {
 	p.retry.exempt = ""
 	p.retry.pausedUntil = m.now.Add(m.backoff(p.request.count / 2))
 	if !reply.OfBudget {
-		p.retry.staleVersion = p.request.saw.resourceVersion
+		p.retry.staleVersion = p.request.last.saw.resourceVersion
 	}
 }
 
 // settlingFailed takes in a failed request for a pod that is out of service or was to be. It reports whether the pod now does without settling.
-func (m *Machine) settlingFailed(p *pod, r Request, reply Reply) (gaveUp bool) {
+func (m *Machine) settlingFailed(p *pod, r *Request, reply Reply) (gaveUp bool) {
 	p.writes.mayHaveDebited = p.writes.mayHaveDebited || reply.MayHaveDebited
 	if reply.Blocker.Kind == result.ByBudget {
 		// The API server debits even an unready pod from a budget that wants none, so settling would trap the pod.
@@ -189,9 +189,9 @@ func (m *Machine) backoff(failures int) time.Duration {
 
 // awaitTermination takes in that an eviction was accepted. A mutating webhook may have made
 // it a dry run, so the pod counts as signalled only once it is seen to be terminating.
-func (m *Machine) awaitTermination(p *pod, r Request) {
+func (m *Machine) awaitTermination(p *pod, r *Request) {
 	p.request.state = accepted
-	p.request.unsure = &r
+	p.request.unsure = r
 	p.Reason = result.ForTermination
 	p.request.readAt = m.now.Add(watchLag)
 }
@@ -221,7 +221,7 @@ func (e Confirmed) applyTo(m *Machine) {
 		return
 	}
 	if e.Terminating {
-		m.signalled(p, *p.request.unsure)
+		m.signalled(p, p.request.unsure)
 		return
 	}
 	p.request.state = idle

@@ -38,15 +38,22 @@ type request struct {
 	state requestState
 	// forcing says which queue the pod is in.
 	forcing bool
-	// last is the latest that was sent, with saw in place of its pod. count is how many were.
-	last  Request
-	saw   version
+	// last is the latest that was sent, and count how many were.
+	last  *sentRequest
 	count int
 	// unsure is an eviction that may have signalled the pod.
 	unsure *Request
 	// readAt is when the watch should have shown an accepted one. It is zero once the pod is being read instead.
 	readAt time.Time
 }
+
+// sentRequest has saw in place of its pod.
+type sentRequest struct {
+	Request
+	saw version
+}
+
+func (r *request) lastWasDeletion() bool { return r.last != nil && r.last.Force && r.last.Op == Evict }
 
 // retry spaces out a pod's requests.
 type retry struct {
@@ -116,9 +123,9 @@ func (m *Machine) awaitRetry(p *pod) (d decision, waits bool) {
 		return d, false
 	}
 	forceAt := m.forceAt(p)
-	forcing, deletionFailed := m.machineIsOff() || m.reached(forceAt), p.request.last.Force && p.request.last.Op == Evict
+	forcing := m.machineIsOff() || m.reached(forceAt)
 	switch {
-	case forcing && !deletionFailed:
+	case forcing && !p.request.lastWasDeletion():
 		return d, false
 	case !p.retry.at.IsZero():
 		return wait(result.Blocked, m.soonest(p.retry.at, forceAt)), !m.reached(p.retry.at)
@@ -240,9 +247,8 @@ func (e Turn) applyTo(m *Machine) {
 		m.setLeaving(p, true)
 	}
 	p.request.state = sent
-	p.request.last = r
+	p.request.last = &sentRequest{r, p.running}
 	p.request.last.Pod = nil
-	p.request.saw = p.running
 	p.request.count++
 	p.writes.touched = p.writes.touched || op == TakeOut
 	p.until = time.Time{}

@@ -47,7 +47,7 @@ func (m *Machine) noticeTermination(p *pod) {
 	case !deleted && placement.Finished(p.Object) && !policy.StoppedByShutdown(p.Object):
 		m.startTerminating(p, result.Completed)
 	case p.request.unsure != nil:
-		m.signalled(p, *p.request.unsure)
+		m.signalled(p, p.request.unsure)
 	case policy.Evicted(p.Object):
 		m.evictor.evictedByAnother(m, p)
 	default:
@@ -56,7 +56,7 @@ func (m *Machine) noticeTermination(p *pod) {
 }
 
 // signalled records that a request of this drain has signalled the pod.
-func (m *Machine) signalled(p *pod, r Request) {
+func (m *Machine) signalled(p *pod, r *Request) {
 	fate := result.Evicted
 	if pin, _ := m.rules.Pin(p.Object, m.now); r.Force {
 		fate = result.Forced
