@@ -50,7 +50,7 @@ func (k *cordonKeeper) deadlines() engine.Deadlines { return k.call.Deadlines() 
 func (k *cordonKeeper) before(ctx context.Context, d *drain) error {
 	k.wake = time.Time{}
 	node, _ := d.CachedNode()
-	if node == nil || d.Node().State.Dead() || !k.isLifted(d, node) {
+	if node == nil || d.node.State.Dead() || !k.isLifted(d, node) {
 		d.handle(ctx, machine.Paused(false))
 		return nil
 	}

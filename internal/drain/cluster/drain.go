@@ -51,6 +51,8 @@ type drain struct {
 	reporter *reporter
 	inbox    *inbox
 	workers  sync.WaitGroup
+	// node is as the machine last heard of it.
+	node policy.Node
 	// relist asks for a list of the pods that does not lag.
 	relist   func()
 	requests map[types.UID]*podRequests
@@ -124,10 +126,11 @@ func (d *drain) loop(ctx context.Context, s supervisor) error {
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
 	for ctx.Err() == nil {
-		deadlines, node := s.deadlines(), d.Node()
+		deadlines := s.deadlines()
+		d.node = d.Node()
 		d.handle(ctx, machine.DeadlinesMoved{Deadlines: deadlines})
-		d.handle(ctx, machine.NodeChanged{Node: node})
-		if node.State == policy.NodeReplaced {
+		d.handle(ctx, machine.NodeChanged{Node: d.node})
+		if d.node.State == policy.NodeReplaced {
 			return engine.Permanent(fmt.Errorf("%w %s: %w", errReplaced, d.Call.Node.Name, engine.ErrLost))
 		}
 		d.inbox.process()

@@ -140,27 +140,31 @@ func (r *reporter) reportPod(ctx context.Context, report machine.Report) {
 }
 
 func (r *reporter) signalled(p *result.Pod) {
-	name, grace := placement.Name(p.Object), fmt.Sprintf("a grace period of %s", p.Grace.Given)
-	if p.Grace.Cut() {
-		grace += fmt.Sprintf(", cut from %s", p.Grace.Wanted)
-	}
-	if p.Fate == result.Forced {
-		r.forced(p, grace)
+	switch name := placement.Name(p.Object); {
+	case p.Fate == result.Forced:
+		r.forced(p)
 		return
-	}
-	if p.Grace.Cut() {
+	case p.Grace.Cut():
 		r.Call.Log.Info("Evicted a pod with a shorter grace period", "pod", name, "grace", p.Grace.Given, "wanted", p.Grace.Wanted)
-	} else {
+	default:
 		r.Call.Log.Debug("Evicted a pod", "pod", name, "grace", p.Grace.Given)
 	}
-	r.podEvent(p, corev1.EventTypeNormal, "Evicted", fmt.Sprintf("Evicted from node %s for %s, with %s", r.Call.Node.Name, r.Call.Event.Type, grace))
+	r.podEvent(p, corev1.EventTypeNormal, "Evicted", "Evicted from node "+r.Call.Node.Name+" for "+string(r.Call.Event.Type)+", with "+describeGrace(p.Grace))
 }
 
-func (r *reporter) forced(p *result.Pod, grace string) {
+func describeGrace(g result.Grace) string {
+	text := "a grace period of " + g.Given.String()
+	if g.Cut() {
+		text += ", cut from " + g.Wanted.String()
+	}
+	return text
+}
+
+func (r *reporter) forced(p *result.Pod) {
 	name, by := placement.Name(p.Object), p.Blocked.By
 	r.Call.Log.Warn("Forced a blocked pod off the node", "pod", name, "blockedBy", by.Text, "blockedFor", p.Blocked.Total.Round(time.Millisecond), "grace", p.Grace.Given)
 	r.Deps.Reporter.PodForced(string(by.Kind))
-	message := fmt.Sprintf("Pod %s was blocked by %s and had no time left to wait: it was stopped with %s", name, by.Text, grace)
+	message := fmt.Sprintf("Pod %s was blocked by %s and had no time left to wait: it was stopped with %s", name, by.Text, describeGrace(p.Grace))
 	r.podEvent(p, corev1.EventTypeWarning, "PodForced", message)
 	// The text of an error may differ for each pod.
 	if by.Kind == result.ByError {
