@@ -32,7 +32,7 @@ func TestPlanNamesWhatWouldGoWrongAndWritesNothing(t *testing.T) {
 	operate(t, user, env, "plan", calm.Name, operateSpot, config).exits(0, "Evict 2 pods", "Fits")
 	operate(t, user, env, "plan", calm.Name, operateSpot, config, "--deadline=20s").exits(1, "2 grace periods would be cut")
 	operate(t, user, nil, "plan", calm.Name, "--event=scheduled-maintenance", "-n", l.Namespace).exits(0, "the shipped defaults for aws", "until 30m before the deadline")
-	operate(t, user, nil, "plan", calm.Name, "--event=spot").exits(2, "must be one of spot-interruption")
+	operate(t, user, nil, "plan", calm.Name, "--event=spot", "-n", l.Namespace).exits(2, "must be one of spot-interruption")
 	operate(t, user, env, "plan", "--all", "-l", "pool="+l.Namespace, operateSpot, config).exits(1, "2 nodes: 1 at-risk, 1 fits")
 
 	var ranking struct {
