@@ -63,7 +63,6 @@ func ForLargeLists(config *rest.Config) { config.NextProtos = []string{"http/1.1
 // Connect makes a client from the kubeconfig at path, else from KUBECONFIG or
 // ~/.kube/config, else from the pod's service account. A context of "" is the
 // current one. It also returns the namespace that those credentials name.
-// Each request passes through the wrappers.
 func Connect(path, context string, options ...Option) (client *Client, namespace string, err error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = path
