@@ -134,6 +134,8 @@ func (m *Machine) Needs() time.Duration { return m.waves.schedule.Needs() }
 
 func (m *Machine) begin(now time.Time) {
 	m.now = now
+	// A command that stayed in the array would keep its version of a pod in memory.
+	clear(m.commands)
 	m.commands = m.commands[:0]
 }
 

@@ -2,8 +2,10 @@ package machine
 
 import (
 	"encoding/json"
+	"runtime"
 	"testing"
 	"time"
+	"weak"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -293,4 +295,27 @@ func TestPodThatARemoverTakesBeforeItIsMarkedIsHarmed(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestMachineKeepsNoEarlierVersionOfAPod(t *testing.T) {
+	var listed []weak.Pointer[corev1.Pod]
+	list := func(p *player) {
+		for _, name := range []string{"a", "b"} {
+			p.objects[name] = readyPod(name)
+			listed = append(listed, weak.Make(p.objects[name]))
+			p.tell(PodChanged{p.objects[name]})
+		}
+	}
+	collect := func(*player) {
+		runtime.GC()
+		for _, pointer := range listed {
+			if pod := pointer.Value(); pod != nil {
+				t.Errorf("the first version of %s is still in memory", pod.Name)
+			}
+		}
+	}
+	script{lines: []line{
+		{do: do{list}, want: "evict with 30s a; evict with 30s b"},
+		{at: sec, do: do{showDeleted("a"), showDeleted("b"), collect}},
+	}}.play(t)
 }
