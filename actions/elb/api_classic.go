@@ -7,10 +7,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	elbv1 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	"github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
+
+	"github.com/lastcall-dev/lastcall/internal/awsx"
 )
 
 // classicAPI reaches classic load balancers.
-type classicAPI struct{ client *elbv1.Client }
+type classicAPI struct{ client *awsx.ELB }
 
 func (a classicAPI) list(ctx context.Context, marker *string) ([]balancer, *string, error) {
 	out, err := a.client.DescribeLoadBalancers(ctx, &elbv1.DescribeLoadBalancersInput{Marker: marker, PageSize: aws.Int32(pageSize)})

@@ -7,10 +7,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	"github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+
+	"github.com/lastcall-dev/lastcall/internal/awsx"
 )
 
 // groupsAPI reaches the target groups of application, network and gateway load balancers.
-type groupsAPI struct{ client *elbv2.Client }
+type groupsAPI struct{ client *awsx.ELBv2 }
 
 func (a groupsAPI) list(ctx context.Context, marker *string) ([]balancer, *string, error) {
 	out, err := a.client.DescribeTargetGroups(ctx, &elbv2.DescribeTargetGroupsInput{Marker: marker, PageSize: aws.Int32(pageSize)})

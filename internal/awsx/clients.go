@@ -48,10 +48,10 @@ type Clients struct {
 // Region has the clients of one region.
 type Region struct {
 	Name        string
-	SQS         *sqs.Client
-	AutoScaling *autoscaling.Client
-	ELB         *elb.Client
-	ELBv2       *elbv2.Client
+	SQS         *SQS
+	AutoScaling *AutoScaling
+	ELB         *ELB
+	ELBv2       *ELBv2
 	Groups      *Groups
 	EC2         *EC2
 
@@ -151,21 +151,25 @@ func newRegion(cfg aws.Config, queueEndpoint string) *Region {
 			})
 		})
 	}
+	queues := sqs.NewFromConfig(cfg, func(o *sqs.Options) {
+		// One bad checksum would fail a whole batch of messages, and TLS already protects them.
+		o.DisableMessageChecksumValidation = true
+		if o.BaseEndpoint == nil && queueEndpoint != "" {
+			// The SDK refuses an endpoint together with its own FIPS and dual-stack settings.
+			o.BaseEndpoint, o.EndpointOptions = &queueEndpoint, sqs.EndpointResolverOptions{}
+		}
+	})
+	scaling := autoscaling.NewFromConfig(cfg)
 	r := &Region{
-		Name: cfg.Region, credentials: cfg.Credentials,
-		SQS: sqs.NewFromConfig(cfg, func(o *sqs.Options) {
-			// One bad checksum would fail a whole batch of messages, and TLS already protects them.
-			o.DisableMessageChecksumValidation = true
-			if o.BaseEndpoint == nil && queueEndpoint != "" {
-				// The SDK refuses an endpoint together with its own FIPS and dual-stack settings.
-				o.BaseEndpoint, o.EndpointOptions = &queueEndpoint, sqs.EndpointResolverOptions{}
-			}
-		}),
-		AutoScaling: autoscaling.NewFromConfig(cfg),
-		ELB:         elb.NewFromConfig(cfg),
-		ELBv2:       elbv2.NewFromConfig(cfg),
+		Name:        cfg.Region,
+		SQS:         newSQS(queues),
+		AutoScaling: newAutoScaling(scaling),
+		ELB:         newELB(elb.NewFromConfig(cfg)),
+		ELBv2:       newELBv2(elbv2.NewFromConfig(cfg)),
+		EC2:         &EC2{cfg, scaling.Options()},
+		credentials: cfg.Credentials,
 	}
-	r.Groups, r.EC2 = newGroups(r.AutoScaling), &EC2{cfg, r.AutoScaling.Options()}
+	r.Groups = newGroups(r.AutoScaling)
 	return r
 }
 

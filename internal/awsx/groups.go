@@ -30,7 +30,7 @@ type Member struct {
 // Groups answers questions about Auto Scaling groups, with few calls however
 // many ask. What it returns is shared: do not write to it.
 type Groups struct {
-	client  *autoscaling.Client
+	client  *AutoScaling
 	members gate.Batcher[struct{}, string, map[string]Member]
 	groupOf Memo[string, string]
 	tags    perGroup[map[string]string]
@@ -38,7 +38,7 @@ type Groups struct {
 	checks  perGroup[bool]
 }
 
-func newGroups(client *autoscaling.Client) *Groups {
+func newGroups(client *AutoScaling) *Groups {
 	g := &Groups{client: client}
 	g.members.Size, g.members.Call = 50, g.readMembers
 	g.tags.readWith(g.readTags)
@@ -91,7 +91,7 @@ func (g *Groups) ChecksLoadBalancers(ctx context.Context, group string) (bool, e
 }
 
 func (g *Groups) readChecks(ctx context.Context, group string) (bool, error) {
-	out, err := g.client.DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{group}})
+	out, err := g.client.describeGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{group}})
 	if err != nil {
 		return false, err
 	}
@@ -136,7 +136,7 @@ func (g *Groups) readTags(ctx context.Context, group string) (map[string]string,
 }
 
 func (g *Groups) readHooks(ctx context.Context, group string) ([]Hook, error) {
-	out, err := g.client.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &group})
+	out, err := g.client.describeHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &group})
 	if Code(err) == "ValidationError" && strings.Contains(err.Error(), "not found") {
 		return nil, nil
 	}

@@ -17,7 +17,7 @@ import (
 
 // queue deletes and hides messages, in batches when many are due at once.
 type queue struct {
-	client  *awssqs.Client
+	client  *awsx.SQS
 	url     string
 	deletes gate.Batcher[struct{}, string, failures]
 	hides   gate.Batcher[struct{}, hiding, failures]
@@ -31,7 +31,7 @@ type hiding struct {
 // failures has, by receipt, the entries that failed within a successful batch.
 type failures map[string]error
 
-func newQueue(client *awssqs.Client, url string) *queue {
+func newQueue(client *awsx.SQS, url string) *queue {
 	q := &queue{client: client, url: url}
 	q.deletes.Size, q.deletes.Call = batchSize, q.deleteBatch
 	q.hides.Size, q.hides.Call = batchSize, q.hideBatch
