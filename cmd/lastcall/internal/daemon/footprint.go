@@ -13,7 +13,7 @@ import (
 // and GOMAXPROCS and GOGC, if set, win. The function that it returns is to be called when a run starts.
 func shrink(role engine.Role) (runStarted func()) {
 	// By default, garbage doubles the heap.
-	const idleGC, busyGC, busyFor = 25, 80, 5 * time.Minute
+	const idleGC, busyGC, busyFor = 25, 90, 5 * time.Minute
 	// Each processor has allocation caches and a collector of its own, and a node
 	// may have hundreds. One is enough for an agent: a drain waits on the API server.
 	if role == engine.Agent && os.Getenv("GOMAXPROCS") == "" {

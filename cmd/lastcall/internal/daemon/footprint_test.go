@@ -49,7 +49,7 @@ func TestAControllerCollectsEarlyExceptAroundItsRuns(t *testing.T) {
 			time.Sleep(4 * time.Minute)
 			runStarted()
 			time.Sleep(4 * time.Minute)
-			want("soon after a run", 80)
+			want("soon after a run", 90)
 			time.Sleep(2 * time.Minute)
 			want("long after a run", 25)
 		}
